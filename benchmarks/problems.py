@@ -1,0 +1,204 @@
+"""The problems of the speed benchmark. Each is seeded and has one minimum that all solvers find."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import sparse
+from sklearn import datasets
+
+
+class Case(NamedTuple):
+    fun: Callable[..., jax.Array]
+    x0: np.ndarray
+    args: tuple[Any, ...] = ()
+
+
+def logistic_loss(w, features, labels, ridge):
+    return jnp.mean(jax.nn.softplus(-labels * (features @ w))) + ridge / 2 * w @ w
+
+
+def logistic(features, labels, ridge=None):
+    rows, columns = features.shape
+    signs = np.where(labels == labels.max(), 1.0, -1.0)
+    return Case(logistic_loss, np.zeros(columns), (features, signs, ridge or 1 / rows))
+
+
+def logistic_file(name: str, data: Path):
+    with np.load(data / f"{name}.npz") as file:
+        return logistic(file["X"].astype(float), file["y"])
+
+
+def correlated(rng, rows, columns, correlation):
+    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
+    return rng.normal(size=(rows, columns)) @ np.linalg.cholesky(correlation**lags).T
+
+
+def picture(rng, side, noise):
+    u, v = np.meshgrid(*2 * [np.linspace(-1, 1, side)])
+    clean = (u**2 + v**2 < 0.4) + 0.5 * (np.abs(u - 0.3) + np.abs(v) < 0.5) + 0.2 * u
+    return clean + noise * rng.normal(size=clean.shape)
+
+
+def cancer_unscaled(rng):
+    return logistic(*datasets.load_breast_cancer(return_X_y=True))
+
+
+def fourier_features(rng):
+    points = rng.normal(size=(4000, 8))
+    labels = np.sin(points[:, 0] * points[:, 1]) + points[:, 2] + rng.normal(size=4000) / 2 > 0
+    phases = points @ rng.normal(size=(8, 3000)) / 3 + rng.uniform(0, 2 * np.pi, 3000)
+    return logistic(np.cos(phases) * np.sqrt(2 / 3000), labels, ridge=1e-5)
+
+
+def sparse_logistic(rng):
+    rows, columns, per_row = 10_000, 20_000, 20
+    picked = (columns * rng.random((rows, per_row)) ** 3).astype(int)
+    indices = np.stack([np.repeat(np.arange(rows), per_row), picked.ravel()], axis=1)
+    labels = rng.normal(size=columns)[picked].sum(1) + rng.logistic(size=rows) > 0
+    return logistic(sparse.BCOO((np.ones(len(indices)), indices), shape=(rows, columns)), labels)
+
+
+def multinomial_digits(rng):
+    def fun(w, features, labels):
+        logits = features @ w.reshape(64, 10)
+        fit = jax.nn.logsumexp(logits, axis=1) - jnp.sum(logits * labels, axis=1)
+        return jnp.mean(fit) + 1e-4 / 2 * w @ w
+
+    features, labels = datasets.load_digits(return_X_y=True)
+    return Case(fun, np.zeros(640), (features / 16, np.eye(10)[labels]))
+
+
+def log_sum_exp(rng):
+    def fun(x, slopes, offsets):
+        return 0.1 * jax.nn.logsumexp((slopes @ x - offsets) / 0.1)
+
+    return Case(fun, np.zeros(200), (rng.uniform(-1, 1, (1000, 200)), rng.uniform(-1, 1, 1000)))
+
+
+def poisson(rng):
+    def fun(w, features, counts):
+        rates = features @ w
+        return jnp.mean(jnp.exp(rates) - counts * rates)
+
+    features = correlated(rng, 5000, 100, 0.9)
+    counts = rng.poisson(np.exp(features @ rng.normal(size=100) / 10)).astype(float)
+    return Case(fun, np.zeros(100), (features, counts))
+
+
+def cox_survival(rng):
+    def fun(w, features, events):
+        risks = features @ w
+        return -jnp.mean(events * (risks - jnp.log(jnp.cumsum(jnp.exp(risks)))))
+
+    features = correlated(rng, 3000, 40, 0.7) * rng.lognormal(size=40)
+    times = rng.exponential(np.exp(-features @ (rng.normal(size=40) / features.std(0)) / 5))
+    return Case(fun, np.zeros(40), (features[np.argsort(-times)], 1.0 * (rng.random(3000) < 0.7)))
+
+
+def easy_least_squares(rng):
+    def fun(w, features, targets):
+        return jnp.mean((features @ w - targets) ** 2)
+
+    features = rng.normal(size=(5000, 500))
+    return Case(fun, np.zeros(500), (features, features @ rng.normal(size=500) + rng.random(5000)))
+
+
+def rosenbrock(size, rng):
+    def fun(x):
+        return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    return Case(fun, np.array([-1.2, 1.0]) if size == 2 else np.zeros(size))
+
+
+def peak_fit(rng):
+    def model(p, t):
+        peaks = p[2:4] * jnp.exp(-(((t[:, None] - p[4:6]) / p[6:8]) ** 2))
+        return p[0] * jnp.exp(-p[1] * t) + peaks.sum(1)
+
+    def fun(p, t, signal):
+        return jnp.sum((model(p, t) - signal) ** 2)
+
+    t = np.linspace(0, 10, 500)
+    signal = model(np.array([5, 0.3, 3, 2, 3, 6.5, 0.6, 1.0]), t) + rng.normal(size=500) / 10
+    return Case(fun, np.array([4, 0.2, 2, 2.5, 3.3, 6.0, 1.0, 1.2]), (t, signal))
+
+
+def gaussian_process(rng):
+    def fun(p, points, targets):
+        scaled = points * jnp.exp(-p[2:])
+        distances = jnp.sum((scaled[:, None] - scaled[None]) ** 2, axis=-1)
+        kernel = jnp.exp(p[0] - distances / 2) + jnp.exp(p[1]) * jnp.eye(len(points))
+        factor = jnp.linalg.cholesky(kernel)
+        white = jax.scipy.linalg.solve_triangular(factor, targets, lower=True)
+        return white @ white / 2 + jnp.sum(jnp.log(jnp.diag(factor)))
+
+    points = rng.normal(size=(150, 3))
+    targets = np.sin(points @ [2.0, 1.0, 0.5]) + rng.normal(size=150) / 10
+    return Case(fun, np.zeros(5), (points, targets))
+
+
+def matrix_completion(rng):
+    def fun(x, ratings, seen):
+        left, right = x[:1500].reshape(300, 5), x[1500:].reshape(5, 200)
+        return jnp.sum((seen * (left @ right - ratings)) ** 2) + 0.1 * x @ x
+
+    ratings = rng.normal(size=(300, 5)) * [5, 3, 2, 1, 1] @ rng.normal(size=(5, 200))
+    return Case(fun, rng.normal(size=2500) / 10, (ratings, 1.0 * (rng.random((300, 200)) < 0.2)))
+
+
+def slopes_squared(u):
+    return (u[1:, :-1] - u[:-1, :-1]) ** 2 + (u[:-1, 1:] - u[:-1, :-1]) ** 2
+
+
+def total_variation(rng):
+    def fun(x, noisy):
+        u = x.reshape(noisy.shape)
+        return jnp.sum((u - noisy) ** 2) / 2 + 0.2 * jnp.sum(jnp.sqrt(slopes_squared(u) + 1e-4))
+
+    noisy = picture(rng, 256, 0.2)
+    return Case(fun, noisy.ravel(), (noisy,))
+
+
+def minimal_surface(rng):
+    def fun(x, frame):
+        u = frame.at[1:-1, 1:-1].set(x.reshape(70, 70))
+        return jnp.mean(jnp.sqrt(1 + 71**2 * slopes_squared(u)))
+
+    u, v = np.meshgrid(*2 * [np.linspace(0, 1, 72)])
+    return Case(fun, np.zeros(4900), (np.sin(5 * u) * np.cos(3 * v) / 3,))
+
+
+def robust_smoothing(size, rng):
+    def fun(x, signal):
+        return jnp.sum(jnp.sqrt(1 + (x - signal) ** 2)) + 2 * jnp.sum(jnp.diff(x) ** 2)
+
+    signal = np.sin(np.arange(size) / 50) + rng.standard_t(3, size=size) / 2
+    return Case(fun, np.zeros(size), (signal,))
+
+
+FILES = ("a9a", "mushrooms", "german_numer")
+
+# The default method was developed against these and the data files.
+TUNED = {
+    "cancer_unscaled": cancer_unscaled,
+    "fourier_features": fourier_features,
+    "sparse_logistic": sparse_logistic,
+    "multinomial_digits": multinomial_digits,
+    "log_sum_exp": log_sum_exp,
+    "poisson": poisson,
+    "cox_survival": cox_survival,
+    "easy_least_squares": easy_least_squares,
+    "rosenbrock_2": partial(rosenbrock, 2),
+    "rosenbrock_100": partial(rosenbrock, 100),
+    "peak_fit": peak_fit,
+    "gaussian_process": gaussian_process,
+    "matrix_completion": matrix_completion,
+    "total_variation": total_variation,
+    "minimal_surface": minimal_surface,
+    "robust_smoothing": partial(robust_smoothing, 1_000_000),
+}

@@ -1,0 +1,1 @@
+"""`minimize`: inputs, the loop, the test for success, and derivatives of the answer."""

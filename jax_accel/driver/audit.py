@@ -1,0 +1,205 @@
+"""The test for success. It uses the objective alone, and nothing that a method believes.
+
+A point passes if it is stationary and no direction of negative or zero curvature leads downhill.
+It is stationary if the Newton step is within tolerance in every variable, or if both the gradient
+and the decrease that it promises are within their measured rounding errors.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_accel.driver.local import Balance, Face, local_curvature
+from jax_accel.driver.survey import Survey, survey
+from jax_accel.numerics import (
+    change,
+    epsilon,
+    largest,
+    nonzero,
+    rms,
+    scatter,
+    select,
+    value_noise,
+    when,
+)
+from jax_accel.protocols import Problem, is_constrained
+from jax_accel.types import Counts, Point, VectorMap
+
+_NOISE_PROBES = 3
+
+
+class Verdict(NamedTuple):
+    """The audit's findings.
+
+    Attributes:
+        converged: the point is a minimiser.
+        asymptote: the objective levels off here without a minimum.
+        improved: `better` is a lower point.
+        escaped: `better` lies down a direction that the gradient does not show.
+        decrement: the decrease that Newton's model still promises, doubled.
+        noise: the rounding error of the objective.
+    """
+
+    converged: Array
+    asymptote: Array
+    improved: Array
+    escaped: Array
+    better: Point
+    decrement: Array
+    noise: Array
+    balance: Balance
+    counts: Counts
+
+    @classmethod
+    def skipped(cls, point: Point) -> "Verdict":
+        no, zero = jnp.array(False), jnp.zeros_like(point.value)
+        return cls(no, no, no, no, point, zero, zero, Balance.empty(point.x), Counts().plus())
+
+
+class _Rounding(NamedTuple):
+    value: Array
+    grad: Array  # the error of evaluating the gradient
+    stiffness: Array  # |H| |x|: how the gradient responds to relative errors in x
+
+
+def _measure_rounding(
+    face: Face, product: VectorMap, scale: Array, size: Array, start: Point
+) -> _Rounding:
+    """Nudge the point, and take as rounding whatever the quadratic model fails to predict."""
+    here, eps = face.point, epsilon(size)
+    # A variable near zero still needs a nudge that registers beside the data it is added to.
+    natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
+    nudge = eps**0.75 * size + jnp.minimum(eps**0.75 * natural, eps**0.5)
+
+    def probe(index: Array, most: _Rounding) -> _Rounding:
+        signs = scatter(size.size, 100 + index, size)
+        point = face.evaluate(signs * nudge)
+        move = point.x - here.x
+        predicted, stiffness = lax.map(product, jnp.stack([move, signs * size]))
+        errors = (
+            point.value - here.value - (here.grad + point.grad) @ move / 2,
+            point.grad - here.grad - predicted,
+            stiffness,
+        )
+        pairs = zip(most, errors, strict=True)
+        return _Rounding(*(jnp.where(jnp.abs(b) < jnp.inf, jnp.maximum(a, abs(b)), a) for a, b in pairs))
+
+    zeros = jnp.zeros_like(size)
+    least = _Rounding(eps * jnp.abs(here.value), zeros, scale * (scale * size))
+    return lax.fori_loop(0, _NOISE_PROBES, probe, least)
+
+
+def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array) -> Verdict:
+    """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort."""
+    face = Face(problem, point)
+    here, eps, constrained = face.point, epsilon(point.x), is_constrained(problem.geometry)
+    product, balance, counts = local_curvature(face)
+    live, scale = balance.scale > 0, nonzero(balance.scale)
+    size = jnp.abs(here.x) + constrained * largest(here.x)
+    unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
+    rounding = _measure_rounding(face, product, balance.scale, size, start)
+
+    # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
+    # the curvature, or from the start if all are 0.
+    fine = jnp.maximum(tol**1.5, 4 * eps)
+    borrowed = fine * (rms(balance.scale * size) + eps * rms(balance.scale * start.x))
+    borrowed += 4 * rms(jnp.where(live, rounding.grad / scale, 0))
+    slack = jnp.minimum(borrowed / scale, tol * unit)
+    evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
+    grad_error = 4 * eps * rounding.stiffness + evaluation_error
+
+    # The residual must be far below tol, or a flat direction could hide behind a stiff one.
+    target = (fine * rounding.stiffness + evaluation_error) / scale
+    newton = balance.solve(
+        product,
+        -here.grad / scale,
+        lambda step, residual: jnp.all(jnp.abs(residual) <= target) & jnp.any(step != 0),
+        jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
+    )
+    solved = jnp.all(jnp.abs(newton.residual) <= target)
+    balanced_grad = jnp.where(live, here.grad / scale, 0)
+    descent = -balance.precondition(balanced_grad)
+    decrement = jnp.maximum(-balanced_grad @ newton.x, -balanced_grad @ descent)
+    step = jnp.where(jnp.any(newton.x != 0), newton.x, descent) / scale
+    quiet = jnp.abs(here.grad) <= grad_error
+    step = jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit)
+
+    # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also
+    # have turned upwards by the edge of the tolerance.
+    used = largest(step / nonzero(tol * size + slack))
+    at_step, at_edge = _unstack(lax.map(face.evaluate, jnp.stack([step, step / nonzero(used)])))
+    within_tol = solved & jnp.all(live | quiet) & (used <= 1) & ~(at_edge.grad @ step < 0)
+    noise = rounding.value + grad_error @ (4 * eps * size + slack)
+    stationary = within_tol | (jnp.all(quiet) & (decrement <= 16 * noise))
+    noise = 8 * noise + value_noise(here.value)
+    newton_helps = ~stationary & (change(here, at_step, noise) < 0)
+
+    doubt = _least_curvature(face, product, balance, start, unit, jnp.where(stationary, steps, -1))
+    direction = jnp.where(stationary, doubt.direction, step)
+    line = when(
+        jnp.any(direction != 0) & ~newton_helps,
+        lambda: survey(
+            face,
+            direction / largest(direction / unit),
+            noise + stationary * decrement,
+            grad_error + stationary * jnp.abs(here.grad),
+        ),
+        Survey.skipped(here),
+    )
+    # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
+    plateau = line.level & ~jnp.any(live) & (not constrained)
+    refuted = line.lower | line.asymptote | plateau | (doubt.negative & line.cramped)
+    products = 2 * _NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
+    return Verdict(
+        converged=stationary & ~refuted,
+        asymptote=line.asymptote,
+        improved=newton_helps | line.lower,
+        escaped=stationary & line.lower,
+        better=select(newton_helps, at_step, line.best),
+        decrement=decrement,
+        noise=noise,
+        balance=balance,
+        counts=counts.plus(Counts(_NOISE_PROBES + 2 + line.evaluations, products=products)),
+    )
+
+
+def _unstack(points: Point) -> list[Point]:
+    return [Point(*fields) for fields in zip(*points, strict=True)]
+
+
+class _Doubt(NamedTuple):
+    direction: Array  # zero if the curvature is positive in every direction examined
+    negative: Array
+    products: Array
+
+
+def _least_curvature(
+    face: Face, product: VectorMap, balance: Balance, start: Point, unit: Array, steps: Array
+) -> _Doubt:
+    """A direction of negative or zero curvature. Negative `steps` skip the search.
+
+    Minimising u·Hu by conjugate gradients either meets negative curvature or wears u down to its
+    part in the null space. Here u is mostly the path travelled, since a flat direction that the
+    iterates moved along may be an asymptote.
+    """
+    x, eps = face.point.x, epsilon(unit)
+    live, scale = balance.scale > 0, nonzero(balance.scale)
+    travel, jitter = x - start.x, scatter(x.size, 200, x)
+    u = balance.scale * travel
+    u = jnp.where(live, u / nonzero(rms(u)) + jitter / 16, 0)
+    limit = jnp.minimum(2 * x.size + 4, 20 + steps // 2)
+    found = balance.solve(
+        product,
+        product(u / scale) / scale,
+        lambda part, residual: (largest(u - part) < 1e-3) | (largest(residual) < 64 * eps),
+        jnp.where(steps < 0, 0, limit),
+    )
+    v = jnp.where(found.blocked, found.direction, u - found.x)
+    v = jnp.where(found.blocked | (largest(v) >= 1e-3), v / nonzero(largest(v)) / scale, 0)
+    curvature = v @ product(v) / nonzero(jnp.sum((scale * v) ** 2))
+    negative = curvature < -(eps**0.5)
+    flat = jnp.where(curvature < eps**0.75, v, 0)
+    dead = jnp.where(~live & face.free, travel + unit * jitter / 16, 0)
+    both = sum(part / nonzero(largest(part / unit)) for part in (flat, dead))
+    return _Doubt(jnp.where(negative, v, both), negative, found.count + 2)

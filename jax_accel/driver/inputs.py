@@ -1,0 +1,93 @@
+"""Starts and arguments as people write them, split into arrays and fixed parts."""
+
+import dataclasses
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_accel.types import PyTree
+
+_ARRAYS = (jax.Array, np.ndarray, np.generic)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ByIdentity:
+    """Lets an unhashable object be a static argument of `jit`."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and other.value is self.value
+
+
+@dataclasses.dataclass(frozen=True)
+class Skeleton:
+    """A tree without its arrays. It is hashable, so it selects the compiled program."""
+
+    structure: Any
+    fixed: tuple[Any, ...]  # None for an array, else the leaf's type and the leaf
+
+    def fill(self, arrays: Sequence[Any]) -> PyTree:
+        remaining = iter(arrays)
+        leaves = [next(remaining) if entry is None else entry[1] for entry in self.fixed]
+        leaves = [leaf.value if isinstance(leaf, ByIdentity) else leaf for leaf in leaves]
+        return self.structure.unflatten(leaves)
+
+
+def _hashable(leaf: Any) -> Any:
+    try:
+        hash(leaf)
+    except TypeError:
+        return ByIdentity(leaf)
+    return leaf
+
+
+def _split(leaves: list[Any], structure: Any, traced: list[bool]) -> tuple[list[Any], Skeleton]:
+    pairs = list(zip(leaves, traced, strict=True))
+    fixed = tuple(None if is_traced else (type(x), _hashable(x)) for x, is_traced in pairs)
+    return [x for x, is_traced in pairs if is_traced], Skeleton(structure, fixed)
+
+
+def split_arguments(tree: PyTree) -> tuple[list[Any], Skeleton]:
+    """Arrays and floats are traced. Integers, strings, functions and the like are fixed."""
+    leaves, structure = jax.tree.flatten(tree)
+    return _split(leaves, structure, [isinstance(x, (*_ARRAYS, float, complex)) for x in leaves])
+
+
+def _is_numbers(node: Any) -> bool:
+    """Whether `node` is a list of Python numbers, or of equally long such lists."""
+    if not isinstance(node, list) or not node:
+        return False
+    if all(isinstance(item, numbers.Number) for item in node):
+        return True
+    return all(map(_is_numbers, node)) and len(set(map(len, node))) == 1
+
+
+def floating(x0: PyTree) -> PyTree:
+    """`x0` with its numbers as floating-point arrays, which are the variables.
+
+    An Equinox module is left alone: its integers and Python floats are settings.
+    """
+
+    def convert(node: Any) -> Any:
+        if _is_numbers(node) or type(node) in (int, float, complex):
+            node = np.asarray(node)
+        if isinstance(node, _ARRAYS) and jnp.issubdtype(node.dtype, jnp.integer):
+            return node.astype(float)
+        return node
+
+    return jax.tree.map(convert, x0, is_leaf=lambda x: isinstance(x, eqx.Module) or _is_numbers(x))
+
+
+def split_start(tree: PyTree) -> tuple[list[Any], Skeleton]:
+    """Only arrays are traced, so that a module's Python floats come back as they were."""
+    leaves, structure = jax.tree.flatten(floating(tree))
+    return _split(leaves, structure, [isinstance(x, _ARRAYS) for x in leaves])

@@ -1,0 +1,194 @@
+"""Runs a method until its iterates settle, audits the point, and goes on if the audit fails."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_accel.driver.audit import Verdict, audit
+from jax_accel.driver.local import Balance
+from jax_accel.driver.result import Status
+from jax_accel.numerics import epsilon, largest, nonzero, select, value_noise, when
+from jax_accel.protocols import Method, Problem, State, is_constrained
+from jax_accel.types import Counts, Point
+
+_RUNNING = -1
+# After this many audits in a row without progress, the audit's own step is tried; after twice as
+# many, the solve has stalled.
+_STRIKES = 2
+
+
+class Outcome(NamedTuple):
+    point: Point
+    status: Array
+    steps: Array
+    counts: Counts
+    trace: Array | None
+    balance: Balance
+
+
+class _Watch(NamedTuple):
+    """The evidence, cheap to gather at every step, that an audit is worth its cost."""
+
+    move: Array  # the latest step relative to x
+    least_move: Array
+    quiet: Array  # steps in a row with no visible change in value and no new least move
+    settled: Array
+
+    @classmethod
+    def start(cls, point: Point) -> "_Watch":
+        zero = jnp.zeros_like(point.value)
+        return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.all(point.grad == 0))
+
+    def after(self, old: Point, new: Point, x0: Array, aim: Array, steps: Array) -> "_Watch":
+        eps = epsilon(x0)
+        # Weighting by the gradient makes the ratio independent of units and of scale.
+        weights = jnp.abs(old.grad)
+        move = weights @ jnp.abs(new.x - old.x)
+        move /= nonzero(weights @ (jnp.abs(new.x) + eps * jnp.abs(x0)))
+        expected_next = move * jnp.minimum(move / self.move, 1)
+        unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
+        record = move < self.least_move / 2
+        quiet = jnp.where(unseen & ~record, self.quiet + 1, 0)
+        settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
+        least_move = jnp.where(record | ~unseen, move, self.least_move)
+        return _Watch(move, least_move, quiet, settled)
+
+
+class _Run(NamedTuple):
+    state: State
+    steps: Array
+    watch: _Watch
+    best: Point | None  # kept only for a method that may raise the objective
+    trace: Array | None
+
+
+class _Audits(NamedTuple):
+    status: Array
+    earliest: Array  # the first step at which settling earns another audit
+    strikes: Array
+    value: Array  # the least value and decrement that any audit saw
+    decrement: Array
+    balance: Balance
+
+
+def run(
+    problem: Problem, method: Method, x0: Array, tol: Array | None, max_steps: int, trace: bool
+) -> Outcome:
+    objective, geometry = problem
+    eps = epsilon(x0)
+    # By default, aim for the rounding floor, but ask of the audit only what most solves can give.
+    aim = jnp.asarray(16 * eps if tol is None else tol / 4, x0.dtype)
+    required = jnp.asarray(eps ** (2 / 3), x0.dtype)
+    required = required if tol is None else jnp.where(tol > 0, tol, required).astype(x0.dtype)
+    start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))
+    usable = start.finite & jnp.all(jnp.isfinite(x0))
+
+    def begin(point: Point, counts: Counts) -> State:
+        return method.init(point.x, geometry)._replace(iterate=point, counts=counts)
+
+    def record(current: _Run, value: Array) -> Array | None:
+        return None if current.trace is None else current.trace.at[current.steps + 1].set(value)
+
+    def step(current: _Run) -> _Run:
+        old, best = current.state, current.best
+        here = old.iterate
+        if old.query is not None:
+            here = objective.evaluate(old.query)
+            old = old._replace(counts=old.counts.plus(Counts(1)))
+        state = method.step(problem, old, here)
+        steps, value = current.steps + 1, state.iterate.value
+        watch = current.watch.after(old.iterate, state.iterate, start.x, aim, steps)
+        if best is not None:
+            seen = state.iterate if method.evaluates else here
+            best = select(seen.finite & (seen.value < best.value), seen, best)
+            state = state._replace(halted=state.halted | ~seen.finite)
+            if trace:
+                value = value if method.evaluates else objective.fun(state.iterate.x)
+                value = jnp.where(jnp.isfinite(value), value, best.value)
+        return _Run(state, steps, watch, best, record(current, value))
+
+    def attempt(carry: tuple[_Run, _Audits]) -> tuple[_Run, _Audits]:
+        current, audits = carry
+
+        def due(current: _Run) -> Array:
+            return current.state.halted | (current.watch.settled & (current.steps >= audits.earliest))
+
+        def unfinished(current: _Run) -> Array:
+            return ~due(current) & (current.steps < max_steps)
+
+        def step_or_idle(current: _Run) -> _Run:
+            # Under `vmap` a waiting lane steps too, and its result is discarded.
+            return step(current._replace(state=current.state._replace(halted=~unfinished(current))))
+
+        current = lax.while_loop(unfinished, step_or_idle, current)
+        state, steps = current.state, current.steps
+        point = state.iterate if method.evaluates else objective.evaluate(state.iterate.x)
+        finite = usable & point.finite & (method.adaptive | ~state.halted)
+        audited = finite & due(current) & (audits.status == _RUNNING)
+        verdict = when(
+            audited, lambda: audit(problem, point, start, required, steps), Verdict.skipped(point)
+        )
+        counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))
+
+        progress = point.value < audits.value - verdict.noise
+        progress |= verdict.decrement < audits.decrement / 2
+        strikes = jnp.where(progress, 0, audits.strikes + 1)
+        stuck = state.halted | (strikes >= _STRIKES)
+        rescue = verdict.improved & (stuck | verdict.escaped | (method.adaptive & (aim > 0)))
+        stalled = audited & ((stuck & ~verdict.improved & state.halted) | (strikes >= 2 * _STRIKES))
+        ran_away = _ran_away(start, point)
+        converged = verdict.converged & (largest(point.x) < float(jnp.finfo(x0.dtype).max) ** 0.9)
+        hopeless = verdict.asymptote & ~verdict.improved
+        status = jnp.select(
+            [~finite, converged, hopeless | (ran_away & (stalled | (steps >= max_steps))), stalled],
+            [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
+            jnp.where(steps >= max_steps, Status.MAX_STEPS, _RUNNING),
+        ).astype(jnp.int32)
+
+        rescue &= status == _RUNNING
+        better = objective.evaluate(verdict.better.x) if is_constrained(geometry) else verdict.better
+        halted = status != _RUNNING
+        going_on = current._replace(
+            state=state._replace(iterate=point, counts=counts, halted=halted),
+            watch=current.watch._replace(quiet=jnp.int32(0), settled=jnp.array(False)),
+        )
+        restarted = _Run(
+            begin(better, counts),
+            steps + 1,
+            _Watch.start(better),
+            None if current.best is None else better,
+            record(current, better.value),
+        )
+        audits = _Audits(
+            status,
+            jnp.where(rescue, 0, steps + 1 + steps // 8),
+            strikes,
+            jnp.minimum(audits.value, point.value),
+            jnp.minimum(audits.decrement, verdict.decrement),
+            verdict.balance,
+        )
+        return select(rescue, restarted, going_on), audits
+
+    history = jnp.full(max_steps + 1, jnp.nan, x0.dtype).at[0].set(start.value) if trace else None
+    state = begin(start, Counts(1).plus())._replace(halted=~usable)
+    zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x0.dtype)
+    first = _Run(state, zero, _Watch.start(start), None if method.adaptive else start, history)
+    audits = _Audits(jnp.int32(_RUNNING), zero, zero, infinity, infinity, Balance.empty(x0))
+    last, audits = lax.while_loop(lambda carry: carry[1].status == _RUNNING, attempt, (first, audits))
+
+    point = last.state.iterate
+    if last.best is not None:
+        failed = (audits.status == Status.NONFINITE) | (
+            (audits.status > Status.MAX_STEPS) & (last.best.value < point.value)
+        )
+        point = select(failed, last.best, point)
+    return Outcome(point, audits.status, last.steps, last.state.counts, last.trace, audits.balance)
+
+
+def _ran_away(start: Point, point: Point) -> Array:
+    """Whether descent has carried the variables or the value beyond all proportion to the start."""
+    eps = epsilon(start.x)
+    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
+    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
+    return (far | deep) & (point.value < start.value)

@@ -1,0 +1,85 @@
+"""What `minimize` returns."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jax_accel.types import Counts, PyTree
+
+
+class Status(enum.IntEnum):
+    """Why a solve ended. `Result.status` holds these as an integer array."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    STALLED = 2
+    NONFINITE = 3
+    NO_MINIMIZER = 4
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "Converged to a local minimiser.",
+    Status.MAX_STEPS: (
+        "Reached the step limit before converging. Raise max_steps, or continue from result.x."
+    ),
+    Status.STALLED: (
+        "No step lowers the objective, but the point could not be confirmed as a minimiser. The "
+        "objective may have a kink here, be flat, have a wrong custom gradient, or be too "
+        "ill-conditioned for this dtype. Smooth it, start elsewhere, or use float64."
+    ),
+    Status.NONFINITE: (
+        "The objective or its gradient is NaN or infinite. Check the data and the start; if the "
+        "method has a step_size, lower it."
+    ),
+    Status.NO_MINIMIZER: (
+        "No minimiser was found: the objective keeps falling, or levels off without turning up, as "
+        "the variables grow. Check its sign, add a regulariser, or start elsewhere."
+    ),
+}
+
+
+class Trace(NamedTuple):
+    """`fun[k]` is the objective that `max_steps=k` would return, and NaN after the last step."""
+
+    fun: Array
+
+
+class Result(NamedTuple):
+    """The outcome of `minimize`. It is a pytree, so `vmap` adds a leading axis to every field.
+
+    Attributes:
+        x: the final iterate, shaped like the start. After a numerical failure, the best one seen.
+        fun: the objective at `x`.
+        success: whether `x` was confirmed as a local minimiser.
+        status: a `Status` code.
+        num_steps: the steps taken.
+        counts: the evaluations made, including those that confirm the answer.
+        aux: the objective's extra output at `x` if `has_aux`, else None.
+        trace: a `Trace` if one was requested, else None.
+    """
+
+    x: PyTree
+    fun: Array
+    success: Array
+    status: Array
+    num_steps: Array
+    counts: Counts
+    aux: PyTree
+    trace: Trace | None
+
+    @property
+    def message(self) -> str:
+        """The status in words, with advice. For a batch, one line per status. Not under `jit`."""
+        codes, counts = np.unique(self.status, return_counts=True)
+        if np.ndim(self.status) == 0:
+            return Status(codes[0]).message
+        return "\n".join(
+            f"{count} of {np.size(self.status)}: {Status(code).message}"
+            for code, count in zip(codes, counts, strict=True)
+        )

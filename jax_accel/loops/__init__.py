@@ -1,0 +1,1 @@
+"""The loops that turn steps and policies into methods."""

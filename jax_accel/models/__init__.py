@@ -1,0 +1,1 @@
+"""Local models of an objective: its derivatives, their price, and curvature estimates."""

@@ -1,0 +1,88 @@
+"""What a computation costs, estimated from its jaxpr.
+
+The unit is roughly a nanosecond on two CPU cores, but only ratios are used. No clock is read, so a
+solve is reproducible.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+_OPERATIONS_PER_UNIT = 400  # divided by the bytes of one number
+_CACHE_BYTES = 16e6
+_CACHED_BYTES_PER_UNIT = 55
+_UNCACHED_BYTES_PER_UNIT = 28
+_ASSUMED_TRIPS = 10
+
+_FREE = frozenset(["broadcast_in_dim", "reshape", "squeeze", "iota", "stop_gradient", "slice"])
+TRANSCENDENTAL = frozenset(
+    "exp exp2 log log1p expm1 logistic tanh sin cos tan asin acos atan atan2 sinh cosh asinh acosh "
+    "atanh pow erf erfc lgamma digamma polygamma".split()
+)
+_PER_ELEMENT = {
+    **dict.fromkeys(TRANSCENDENTAL, 2.5),
+    **dict.fromkeys(["gather", "scatter-add", "scatter", "cumsum", "cumlogsumexp"], 1.5),
+    **dict.fromkeys(["fft", "sort", "bcoo_dot_general"], 4.0),
+}
+_CUBIC = frozenset(["cholesky", "triangular_solve", "lu", "qr", "eigh", "svd"])
+
+
+def equations(jaxpr: Jaxpr, repeats: int = 1) -> Iterator[tuple[JaxprEqn, int]]:
+    """Every equation at any depth, with the number of times it runs."""
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        trips = _ASSUMED_TRIPS if equation.primitive.name == "while" else 1
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner, repeats * equation.params.get("length", trips))
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    return getattr(variable.aval, "shape", ())
+
+
+def _size(variable: Any) -> int:
+    return math.prod(shape_of(variable))
+
+
+def traffic_cost(num_bytes: float) -> float:
+    cached = num_bytes < _CACHE_BYTES
+    return num_bytes / (_CACHED_BYTES_PER_UNIT if cached else _UNCACHED_BYTES_PER_UNIT)
+
+
+def arithmetic_cost(operations: float, itemsize: int) -> float:
+    return operations * itemsize / _OPERATIONS_PER_UNIT
+
+
+def _equation_cost(equation: Any) -> float:
+    name = equation.primitive.name
+    if name in _FREE or not equation.outvars or any(True for _ in jaxprs_in_params(equation.params)):
+        return 0
+    result = equation.outvars[0]
+    itemsize = getattr(getattr(result.aval, "dtype", None), "itemsize", 4)
+    sizes = [_size(variable) for variable in (*equation.invars, result)]
+    if name == "dot_general":
+        (contracted, _), _ = equation.params["dimension_numbers"]
+        depth = math.prod(shape_of(equation.invars[0])[axis] for axis in contracted)
+        operations = 2 * depth * _size(result)
+        return arithmetic_cost(operations, itemsize) + traffic_cost(sum(sizes) * itemsize)
+    if name == "conv_general_dilated":
+        features = shape_of(result)[equation.params["dimension_numbers"].out_spec[1]]
+        return arithmetic_cost(8 * _size(result) * sizes[1] / features, itemsize)
+    if name in _CUBIC:
+        return arithmetic_cost(4 * max(sizes) * shape_of(equation.invars[0])[-1], itemsize)
+    if name.startswith("reduce"):
+        return 0.4 * max(sizes)
+    # Neighbouring elementwise operations fuse, so each pays a fraction of a pass over memory.
+    return max(sizes) * _PER_ELEMENT.get(name, itemsize / 60)
+
+
+def cost(jaxpr: Jaxpr) -> float:
+    return sum(repeats * _equation_cost(equation) for equation, repeats in equations(jaxpr))
+
+
+def widest(jaxpr: Jaxpr) -> int:
+    """The size of the largest intermediate array."""
+    results = (variable for equation, _ in equations(jaxpr) for variable in equation.outvars)
+    return max((_size(variable) for variable in results), default=1)

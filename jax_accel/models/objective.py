@@ -1,0 +1,128 @@
+"""An objective on vectors, with whichever derivatives it supports."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Jaxpr
+
+from jax_accel.models.cost import equations, widest
+from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.types import Point, VectorMap
+
+# A block of products is cut so that no intermediate array has more entries than this.
+_BLOCK_ENTRIES = 2**23
+# How JAX reports an operation that lacks a differentiation rule.
+_UNSUPPORTED = (ValueError, TypeError, NotImplementedError)
+
+Linearizer = Callable[[VectorMap, Array], VectorMap]
+
+
+def check_scalar(value: object) -> Array:
+    """The objective's output, if it is one real floating-point number."""
+    if not isinstance(value, jax.Array | float):
+        raise TypeError(
+            f"The objective must return a real scalar, but returned a {type(value).__name__}. "
+            "To return (value, extra) from minimize's objective, pass has_aux=True."
+        )
+    if jnp.ndim(value) != 0:
+        raise ValueError(
+            f"The objective must return a scalar, but returned shape {jnp.shape(value)}. "
+            "Reduce it with jnp.sum, or use jax.vmap to solve a batch of problems."
+        )
+    if not jnp.issubdtype(jnp.result_type(value), jnp.floating):
+        raise TypeError(
+            "The objective must return a real floating-point scalar, "
+            f"but returned {jnp.result_type(value)}."
+        )
+    return jnp.asarray(value)
+
+
+def _forward(field: VectorMap, x: Array) -> VectorMap:
+    return jax.linearize(field, x)[1]
+
+
+def _reverse(field: VectorMap, x: Array) -> VectorMap:
+    # Every field here is a gradient, so its Jacobian equals its transpose.
+    pullback = jax.vjp(field, x)[1]
+    return lambda v: pullback(v)[0]
+
+
+def _differences(field: VectorMap, x: Array) -> VectorMap:
+    def product(v: Array) -> Array:
+        step = epsilon(x) ** (1 / 3) / nonzero(largest(v / jnp.maximum(jnp.abs(x), 1)))
+        return (field(x + step * v) - field(x - step * v)) / (2 * step)
+
+    return product
+
+
+def _forward_gradient(fun: VectorMap, x: Array) -> tuple[Array, Array]:
+    def partial_derivative(index: Array) -> Array:
+        return jax.jvp(fun, (x,), (jax.nn.one_hot(index, x.size, dtype=x.dtype),))[1]
+
+    return fun(x), lax.map(partial_derivative, jnp.arange(x.size), batch_size=min(x.size, 64))
+
+
+class Objective:
+    """A scalar function of vectors shaped like `like`.
+
+    Gradients use reverse mode, or forward mode for a `while_loop`. Higher derivatives use forward
+    mode, reverse mode for a `custom_vjp`, and central differences if the gradient has no
+    derivative of its own, as with a callback.
+    """
+
+    def __init__(self, fun: VectorMap, like: Array) -> None:
+        self.like = jax.ShapeDtypeStruct(like.shape, like.dtype)
+        self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
+
+    def _traces(self, function: Callable[[Array], object]) -> bool:
+        try:
+            jax.eval_shape(function, self.like)
+        except _UNSUPPORTED:
+            return False
+        return True
+
+    @cached_property
+    def _value_and_grad(self) -> Callable[[Array], tuple[Array, Array]]:
+        # Inlined `jit` differentiates once, however often the solver evaluates.
+        reverse = jax.jit(jax.value_and_grad(self.fun), inline=True)
+        return reverse if self._traces(reverse) else partial(_forward_gradient, self.fun)
+
+    @cached_property
+    def jaxpr(self) -> Jaxpr:
+        """The computation of the value and gradient."""
+        return jax.make_jaxpr(self._value_and_grad)(self.like).jaxpr
+
+    @cached_property
+    def reverse_only(self) -> bool:
+        names = (equation.primitive.name for equation, _ in equations(self.jaxpr))
+        return any(name.startswith("custom_vjp") for name in names)
+
+    @cached_property
+    def linearize(self) -> Linearizer:
+        """`linearize(field, x)` is the derivative at `x` of the gradient or of one like it."""
+        exact = _reverse if self.reverse_only else _forward
+        return exact if self._traces(lambda x: exact(self.gradient, x)(x)) else _differences
+
+    def evaluate(self, x: Array) -> Point:
+        return Point(x, *self._value_and_grad(x))
+
+    def gradient(self, x: Array) -> Array:
+        return self._value_and_grad(x)[1]
+
+    def hessian_product(self, x: Array) -> VectorMap:
+        return self.linearize(self.gradient, x)
+
+    def hessian(self, x: Array) -> Array:
+        return apply_to_rows(self.hessian_product(x), jnp.eye(x.size, dtype=x.dtype))
+
+
+def apply_to_rows(product: VectorMap, rows: Array) -> Array:
+    """`product` of every row, as few block products as memory allows."""
+    per_row = widest(jax.make_jaxpr(product)(rows[0]).jaxpr)
+    blocks = -(-per_row * len(rows) // _BLOCK_ENTRIES)
+    if blocks == 1:
+        return jax.vmap(product)(rows)
+    return lax.map(product, rows, batch_size=max(len(rows) // blocks, 1))

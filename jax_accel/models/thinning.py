@@ -1,0 +1,135 @@
+"""Cheap, approximate Hessian-vector products: in float32, and on a sample of the data's rows.
+
+Both come from re-evaluating the product's jaxpr. They only ever precondition a step. Values,
+gradients and the test for success use the objective as written.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from jax_accel.models.cost import TRANSCENDENTAL, equations, shape_of
+from jax_accel.models.objective import Objective
+
+_ROWS_PER_VARIABLE = 24
+_MIN_ROWS = 1024
+
+_CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
+# These work in any precision, and treat the rows of their operands alike.
+_UNIFORM = frozenset(
+    "add add_any sub mul div neg select_n broadcast_in_dim transpose squeeze reduce_sum "
+    "dot_general".split()
+)
+_ANY_PRECISION = _UNIFORM | {"reshape", "slice", "pad", "concatenate", "split", "rev", "cumsum"}
+_ROWWISE = (
+    _UNIFORM
+    | TRANSCENDENTAL
+    | frozenset(
+        "abs sign max min sqrt rsqrt square integer_pow eq ne lt le gt ge and or not is_finite "
+        "convert_element_type stop_gradient reduce_max reduce_min copy".split()
+    )
+)
+
+
+def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
+    """The length of an axis that can be sampled: a long one, whose entries meet only in sums."""
+    steps = [step for step, _ in equations(jaxpr) if step.primitive.name not in _CALLS]
+    shapes = [[shape_of(v) for v in (*step.invars, *step.outvars)] for step in steps]
+    rows = max(length for group in shapes for shape in group for length in (*shape, 1))
+    if rows < 2 * _sample_size(size):
+        return None
+    for step, group in zip(steps, shapes, strict=True):
+        uses = max((shape.count(rows) for shape in group), default=0)
+        if uses > 1 or (uses == 1 and step.primitive.name not in _ROWWISE):
+            return None
+    return rows
+
+
+def _sample_size(size: int) -> int:
+    return max(_ROWS_PER_VARIABLE * size, _MIN_ROWS)
+
+
+class ThinnedHessian:
+    """`product(x, v)` approximates the Hessian at `x` times `v`.
+
+    Attributes:
+        dtype: the precision of `v` and of the result.
+        rows: the length of the sampled axis, or None if all the data is used.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self._exact = lambda x, v: objective.hessian_product(x)(v)
+        self._closed = jax.make_jaxpr(self._exact)(objective.like, objective.like)
+        self._opaque = any(
+            step.primitive.name not in _CALLS and list(jaxprs_in_params(step.params))
+            for step, _ in equations(self._closed.jaxpr)
+        )
+        self.dtype = objective.like.dtype if self._opaque else np.dtype("float32")
+        self.rows = None if self._opaque else _data_rows(self._closed.jaxpr, objective.like.size)
+        if self.rows is not None:
+            # One row from each of many equal runs: safe for sorted and for periodic data.
+            edges = np.linspace(0, self.rows, _sample_size(objective.like.size) + 1).astype(int)
+            self._sample = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+    def product(self, x: Array, v: Array) -> Array:
+        if self._opaque:
+            return self._exact(x, v)
+        [(result, _)] = self._run(self._closed.jaxpr, self._closed.consts, [(x, False), (v, True)])
+        return result.astype(self.dtype)
+
+    def _run(
+        self, jaxpr: Jaxpr, consts: Sequence[Any], inputs: Sequence[tuple[Any, bool]]
+    ) -> list[tuple[Any, bool]]:
+        """Evaluate `jaxpr`. Each value comes with whether it depends on `v`."""
+        known = dict(zip(jaxpr.invars, inputs, strict=True))
+        for variable, const in zip(jaxpr.constvars, consts, strict=True):
+            known[variable] = self._sampled(const), False
+
+        def read(variable: Any) -> tuple[Any, bool]:
+            if isinstance(variable, Literal):
+                return self._sampled(variable.val), False
+            return known[variable]
+
+        for step in jaxpr.eqns:
+            operands = [read(variable) for variable in step.invars]
+            if step.primitive.name in _CALLS:
+                inner = step.params.get("jaxpr") or step.params["call_jaxpr"]
+                body, closed_over = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
+                results = self._run(body, closed_over, operands)
+            else:
+                tangent = any(depends for _, depends in operands)
+                values = self._apply(step, [value for value, _ in operands], tangent)
+                results = [(value, tangent) for value in values]
+            known.update(zip(step.outvars, results, strict=True))
+        return [read(variable) for variable in jaxpr.outvars]
+
+    def _sampled(self, value: Any) -> Any:
+        shape = jnp.shape(value)
+        if self.rows not in shape:
+            return value
+        return jnp.take(jnp.asarray(value), self._sample, shape.index(self.rows), mode="clip")
+
+    def _apply(self, step: JaxprEqn, operands: list[Any], tangent: bool) -> list[Any]:
+        name, params = step.primitive.name, dict(step.params)
+        dtypes = [getattr(variable.aval, "dtype", None) for variable in step.invars]
+        if tangent:
+            if name in _ANY_PRECISION and np.dtype("complex128") not in dtypes:
+                dtypes = [self.dtype if dtype == np.float64 else dtype for dtype in dtypes]
+                if params.get("preferred_element_type") == np.float64:
+                    params["preferred_element_type"] = self.dtype
+            operands = [jnp.asarray(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
+        if self.rows is not None and name == "broadcast_in_dim":
+            params["shape"] = tuple(
+                self._sample.size if length == self.rows else length for length in params["shape"]
+            )
+        result = step.primitive.bind(*operands, **params)
+        if self.rows is not None and name in ("reduce_sum", "dot_general"):
+            had_rows = any(self.rows in shape_of(variable) for variable in step.invars)
+            if had_rows and self.rows not in shape_of(step.outvars[0]):
+                result = (result * (self.rows / self._sample.size)).astype(result.dtype)
+        return result if step.primitive.multiple_results else [result]

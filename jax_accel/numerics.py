@@ -1,0 +1,95 @@
+"""Floating-point and control-flow helpers."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_accel.types import Point, PyTree, Scalar
+
+T = TypeVar("T")
+
+
+def epsilon(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def tiny(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).tiny)
+
+
+def nonzero(x: Array) -> Array:
+    """`x` with ones for zeros: a safe divisor where the numerator vanishes too."""
+    return jnp.where(x == 0, 1, x)
+
+
+def largest(x: Array) -> Array:
+    return jnp.max(jnp.abs(x))
+
+
+def norm(tree: PyTree) -> Array:
+    """The Euclidean norm, without overflow or underflow in the squares."""
+    leaves = jax.tree.leaves(tree)
+    scale = lax.stop_gradient(nonzero(largest(jnp.stack([largest(x) for x in leaves]))))
+    return scale * jnp.sqrt(sum(jnp.sum(jnp.abs(x / scale) ** 2) for x in leaves))
+
+
+def rms(x: Array) -> Array:
+    return norm(x) / x.size**0.5
+
+
+def interpolate(start: T, end: T, fraction: Scalar) -> T:
+    """A convex combination that returns either end exactly, and keeps signs."""
+    return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
+
+
+def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if `condition` holds, else `otherwise`.
+
+    Under `vmap`, `lax.cond` always runs both branches. This runs `compute` only if a lane needs it.
+    """
+    return lax.while_loop(
+        lambda carry: carry[0], lambda _: (jnp.array(False), compute()), (condition, otherwise)
+    )[1]
+
+
+def scatter(size: int, seed: ArrayLike, like: Array) -> Array:
+    """Reproducible pseudo-random numbers with random signs and magnitudes in [1/2, 3/2).
+
+    An integer hash: on a CPU it compiles and runs several times faster than `jax.random`.
+    """
+    bits = jnp.arange(size, dtype=jnp.uint32)
+    bits += (jnp.asarray(seed, jnp.uint32) + 1) * jnp.uint32(0x9E3779B9)
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        bits = (bits ^ (bits >> 15)) * jnp.uint32(multiplier)
+    uniform = (bits >> 8).astype(like.dtype) / 2**23 - 1
+    return uniform + jnp.where(uniform < 0, -0.5, 0.5)
+
+
+def value_noise(value: Array) -> Array:
+    """A generous bound on the rounding error of an objective that sums many terms."""
+    return epsilon(value) ** 0.8 * jnp.abs(value)
+
+
+def reconcile(start: Array, end: Array, estimate: Array, noise: Scalar = 0.0) -> Array:
+    """The change from value `start` to value `end`, resolved below their rounding error.
+
+    `estimate` comes from slopes, which keep their accuracy near a minimiser and ignore a constant
+    offset. It is believed as far as the values allow. A non-finite outcome counts as +infinity.
+    """
+    margin = value_noise(start) + noise
+    result = jnp.clip(estimate, end - start - margin, end - start + margin)
+    return jnp.where(jnp.isfinite(end) & jnp.isfinite(estimate), result, jnp.inf)
+
+
+def change(start: Point, end: Point, noise: Scalar = 0.0) -> Array:
+    """How much higher the objective is at `end` than at `start`; see `reconcile`."""
+    trapezoid = (start.grad + end.grad) @ (end.x - start.x) / 2
+    return reconcile(start.value, end.value, trapezoid, noise)

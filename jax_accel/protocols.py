@@ -1,0 +1,120 @@
+"""The interfaces between drivers, methods and steps. All positions here are packed vectors."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.geometry import Geometry
+from jax_accel.models.objective import Objective
+from jax_accel.types import Counts, Point, PyTree, Scalar
+
+
+class Problem(NamedTuple):
+    objective: Objective
+    geometry: Geometry | None = None
+
+
+def is_constrained(geometry: Geometry | None) -> bool:
+    return geometry is not None and geometry.constrained
+
+
+class State(NamedTuple):
+    """A method's state.
+
+    Attributes:
+        iterate: the point that the method's guarantee is about. Its value and gradient are kept
+            only by a method that `evaluates`.
+        query: where the next step needs the gradient; None if that is at the iterate.
+        halted: the method can go no further. A step from a halted state skips its inner loops, so
+            that a finished `vmap` lane holds up no other.
+        counts: the evaluations made inside steps.
+        inner: whatever else the method remembers.
+    """
+
+    iterate: Point
+    query: Array | None
+    halted: Array
+    counts: Counts
+    inner: PyTree
+
+    @classmethod
+    def start(cls, x: Array, query: Array | None, inner: PyTree) -> "State":
+        unevaluated = Point(x, jnp.full((), jnp.inf, x.dtype), jnp.zeros_like(x))
+        return cls(unevaluated, query, jnp.array(False), Counts().plus(), inner)
+
+
+class Method(eqx.Module):
+    """All that a driver sees. A method knows nothing of stopping, traces or pytrees."""
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether a step calls the objective, beyond using the gradient that it is given."""
+        return True
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the method finds its own constants, and so never raises the objective."""
+        return True
+
+    def for_geometry(self, geometry: Geometry | None) -> "Method":
+        """The method to run in `geometry`. Raises if the pairing cannot work."""
+        return self
+
+    def for_objective(self, objective: Objective) -> "Method":
+        """The method fitted to the objective's cost. Its state may shrink, and never grows."""
+        return self
+
+    @abc.abstractmethod
+    def init(self, x: Array, geometry: Geometry | None) -> State:
+        """The state at `x`, without evaluating anything."""
+
+    @abc.abstractmethod
+    def step(self, problem: Problem, state: State, here: Point) -> State:
+        """Advance, given the evaluation `here` at the state's query point."""
+
+
+class Trial(NamedTuple):
+    r"""The outcome of a step from a point $x$.
+
+    Attributes:
+        point: the new point $y$.
+        slope: the gradient for the mirror step.
+        counts: the evaluations spent.
+        moved: whether the step succeeded. If not, `point` is $x$.
+        credit: how much momentum the step's progress pays for: under a potential of degree $p$,
+            any weight with $a^p \le \text{credit} \cdot (A + a)^{p-1}$.
+        forecast: the credit expected of the next step.
+    """
+
+    point: Point
+    slope: Array
+    counts: Counts
+    moved: Array | bool = True
+    credit: Scalar = 0.0
+    forecast: Scalar = 0.0
+
+
+class Step(eqx.Module):
+    """A way to improve on a point."""
+
+    @property
+    def evaluates(self) -> bool:
+        return True
+
+    def for_geometry(self, geometry: Geometry | None) -> "Step":
+        if is_constrained(geometry):
+            raise ValueError(
+                "A step of order 3 or more would leave the feasible set of "
+                f"{type(geometry).__name__}. Use order 2, or leave `method` unset."
+            )
+        return self
+
+    def init(self, x: Array) -> PyTree:
+        return None
+
+    @abc.abstractmethod
+    def take(self, problem: Problem, state: Any, here: Point, active: Array) -> tuple[Trial, Any]:
+        """Step from `here`. If not `active`, return quickly: the result will be discarded."""

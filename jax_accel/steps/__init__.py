@@ -1,0 +1,1 @@
+"""Ways to improve on a point."""

@@ -1,0 +1,70 @@
+"""How much to remember, and what curvature to buy, from the price of each in gradients."""
+
+import math
+from typing import NamedTuple
+
+import jax
+
+from jax_accel.models.cost import arithmetic_cost, cost, traffic_cost
+from jax_accel.models.curvature import MAX_FACTOR_SIZE, SKETCH_RANK
+from jax_accel.models.objective import Objective
+from jax_accel.models.secant import pair_dtype
+from jax_accel.models.thinning import ThinnedHessian
+
+_MIN_MEMORY, _MAX_MEMORY = 4, 64
+_MEMORY_ENTRIES = 2**21
+_SKETCH_SIZE = 50_000
+# The cost of a secant step's small operations, whatever the size.
+_STEP_OVERHEAD = 3000
+# Curvature that costs more steps than this is not worth the room that it takes.
+_MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 300, 40
+
+
+class Plan(NamedTuple):
+    """Static choices for the default method.
+
+    Attributes:
+        memory: the number of secant pairs; 0 means an exact Hessian at every step.
+        rank: the rows of bought curvature: the size for a Hessian, fewer for a sketch, 0 for none.
+        price: what one purchase costs, in steps.
+    """
+
+    memory: int
+    rank: int
+    price: float = math.inf
+
+
+def largest_plan(size: int) -> Plan:
+    """A plan whose state has room for that of any objective with `size` variables."""
+    memory = min(max(_MEMORY_ENTRIES // size, 8), _MAX_MEMORY, 2 * size + 2)
+    rank = size if size <= MAX_FACTOR_SIZE else SKETCH_RANK if size <= _SKETCH_SIZE else 0
+    return Plan(memory, rank)
+
+
+def choose_plan(objective: Objective) -> Plan:
+    x = objective.like
+    size, itemsize = x.size, x.dtype.itemsize
+    memory, rank, _ = largest_plan(size)
+    gradient = cost(objective.jaxpr)
+    overhead = _STEP_OVERHEAD + traffic_cost(40 * size * itemsize)
+
+    # Pairs save steps, so they may cost a good share of one. A pair is read five times a step.
+    per_pair = traffic_cost(5 * size * pair_dtype(x).itemsize)
+    memory = min(memory, max(int(0.4 * (gradient + overhead) / per_pair), _MIN_MEMORY))
+    step = gradient + overhead + memory * per_pair
+    if rank == 0:
+        return Plan(memory, 0)
+
+    if rank == size:
+        algebra = arithmetic_cost(size**3, itemsize) + 15 * size**2
+        if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 2 * step:
+            return Plan(0, rank, 1)
+    else:
+        algebra = arithmetic_cost(10 * rank**2 * size, itemsize) + 40 * rank * size
+
+    thinned = ThinnedHessian(objective)
+    block = jax.ShapeDtypeStruct((rank, size), thinned.dtype)
+    products = cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
+    price = (products + algebra) / step
+    limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
+    return Plan(memory, rank, price) if price <= limit else Plan(memory, 0)

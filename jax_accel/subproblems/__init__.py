@@ -1,0 +1,1 @@
+"""Solvers for regularised Taylor subproblems and linear systems."""

@@ -1,0 +1,40 @@
+"""Checks of configuration, and the limits that they enforce."""
+
+import math
+import numbers
+
+import jax
+import numpy as np
+
+# Nested directional derivatives double in cost with each order.
+MAX_ORDER = 10
+MAX_DENSE_SIZE = 16_384
+MAX_TRACE_STEPS = 10_000_000
+MAX_STEPS = 2**31 - 2
+
+
+def check_integer(name: str, value: object, low: int, high: int, cure: str = "") -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(
+            f"{name} must be a Python integer (static under jit and vmap), but got {value!r}."
+        )
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low} to {high:,}, but got {value}. {cure}".strip())
+    return int(value)
+
+
+def check_order(order: object) -> int:
+    cure = "Order 2 is a gradient method, 3 is cubic Newton, and each further one doubles the cost."
+    return check_integer("order", order, 2, MAX_ORDER, cure)
+
+
+def check_number(name: str, value: object, low: float = 0, *, inclusive: bool = False) -> None:
+    """Require a finite real scalar above `low`. Of a traced value, only the shape is checked."""
+    if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or np.ndim(value) != 0:
+        raise TypeError(f"{name} must be a real scalar, but got {value!r}.")
+    if isinstance(value, jax.core.Tracer):
+        return
+    number = float(value)
+    if not math.isfinite(number) or number < low or (number == low and not inclusive):
+        bound = f"at least {low}" if inclusive else f"greater than {low}" if low else "positive"
+        raise ValueError(f"{name} must be finite and {bound}, but got {number}.")
