@@ -12,11 +12,7 @@ from jax_accel.types import PyTree
 
 def working_dtype(*leaves: Array) -> np.dtype:
     """The widest real precision among `leaves`, and at least float32."""
-    return max([np.dtype("float32"), *(jnp.finfo(x.dtype).dtype for x in leaves)], key=_bits)
-
-
-def _bits(dtype: np.dtype) -> int:
-    return dtype.itemsize
+    return jnp.result_type(jnp.float32, *(jnp.finfo(x.dtype).dtype for x in leaves))
 
 
 class Layout:

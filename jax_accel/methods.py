@@ -10,6 +10,7 @@ Rates are for convex objectives. R is the distance from the start to a minimiser
 """
 
 from jax_accel.geometry import Euclidean, Geometry
+from jax_accel.geometry.base import check_geometry
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.loops.descent import Descent
 from jax_accel.loops.naive import Naive
@@ -198,10 +199,7 @@ def resolve(method: Method | None, geometry: Geometry | None) -> tuple[Method, G
         raise TypeError(
             f"method must be built by a call such as jax_accel.methods.accelerated(), not {method!r}."
         )
-    if geometry is not None and not isinstance(geometry, Geometry):
-        raise TypeError(
-            f"geometry must be an instance such as jax_accel.geometry.Simplex(), not {geometry!r}."
-        )
+    check_geometry(geometry)
     method = method or default()
     if method.adaptive and isinstance(geometry, Euclidean):
         geometry = None  # it says only that there is no constraint, so any order may pick its own

@@ -37,26 +37,31 @@ def norm(tree: PyTree) -> Array:
     return scale * jnp.sqrt(sum(jnp.sum(jnp.abs(x / scale) ** 2) for x in leaves))
 
 
-def rms(x: Array) -> Array:
-    return norm(x) / x.size**0.5
+def typical(x: Array) -> Array:
+    return jnp.mean(jnp.abs(x))
 
 
 def interpolate(start: T, end: T, fraction: Scalar) -> T:
     """A convex combination that returns either end exactly, and keeps signs."""
-    return jax.tree.map(lambda a, b: (1 - fraction) * a + fraction * b, start, end)
+
+    def leaf(a: Array, b: Array) -> Array:
+        share = jnp.asarray(fraction, jnp.finfo(a.dtype).dtype)
+        return (1 - share) * a + share * b
+
+    return jax.tree.map(leaf, start, end)
 
 
 def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """`compute()` if `condition` holds, else `otherwise`.
+def when(condition: Array, update: Callable[[T], T], value: T) -> T:
+    """`update(value)` if `condition` holds, else `value`.
 
-    Under `vmap`, `lax.cond` always runs both branches. This runs `compute` only if a lane needs it.
+    Under `vmap`, `lax.cond` always runs both branches. This runs only if some lane needs it.
     """
     return lax.while_loop(
-        lambda carry: carry[0], lambda _: (jnp.array(False), compute()), (condition, otherwise)
+        lambda carry: carry[0], lambda carry: (jnp.array(False), update(carry[1])), (condition, value)
     )[1]
 
 

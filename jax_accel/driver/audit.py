@@ -17,16 +17,17 @@ from jax_accel.numerics import (
     epsilon,
     largest,
     nonzero,
-    rms,
     scatter,
     select,
+    tiny,
+    typical,
     value_noise,
     when,
 )
 from jax_accel.protocols import Problem, is_constrained
 from jax_accel.types import Counts, Point, VectorMap
 
-_NOISE_PROBES = 3
+_NOISE_PROBES = 4
 
 
 class Verdict(NamedTuple):
@@ -35,6 +36,7 @@ class Verdict(NamedTuple):
     Attributes:
         converged: the point is a minimiser.
         asymptote: the objective levels off here without a minimum.
+        drifting: the objective has stopped changing, but Newton's step still leads outwards.
         improved: `better` is a lower point.
         escaped: `better` lies down a direction that the gradient does not show.
         decrement: the decrease that Newton's model still promises, doubled.
@@ -43,6 +45,7 @@ class Verdict(NamedTuple):
 
     converged: Array
     asymptote: Array
+    drifting: Array
     improved: Array
     escaped: Array
     better: Point
@@ -54,13 +57,15 @@ class Verdict(NamedTuple):
     @classmethod
     def skipped(cls, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
-        return cls(no, no, no, no, point, zero, zero, Balance.empty(point.x), Counts().plus())
+        return cls(no, no, no, no, no, point, zero, zero, Balance.empty(point.x), Counts().plus())
 
 
 class _Rounding(NamedTuple):
     value: Array
     grad: Array  # the error of evaluating the gradient
     stiffness: Array  # |H| |x|: how the gradient responds to relative errors in x
+    unmodelled: Array  # the variables whose curvature predicted next to nothing
+    interior: Array  # whether the objective is finite all around
 
 
 def _measure_rounding(
@@ -72,8 +77,8 @@ def _measure_rounding(
     natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
     nudge = eps**0.75 * size + jnp.minimum(eps**0.75 * natural, eps**0.5)
 
-    def probe(index: Array, most: _Rounding) -> _Rounding:
-        signs = scatter(size.size, 100 + index, size)
+    def probe(index: Array, most: list[Array]) -> list[Array]:
+        signs = scatter(size.size, 100 + index // 2, size) * (1 - 2 * (index % 2)).astype(size.dtype)
         point = face.evaluate(signs * nudge)
         move = point.x - here.x
         predicted, stiffness = lax.map(product, jnp.stack([move, signs * size]))
@@ -82,12 +87,14 @@ def _measure_rounding(
             point.grad - here.grad - predicted,
             stiffness,
         )
-        pairs = zip(most, errors, strict=True)
-        return _Rounding(*(jnp.where(jnp.abs(b) < jnp.inf, jnp.maximum(a, abs(b)), a) for a, b in pairs))
+        return [jnp.maximum(a, jnp.abs(b)) for a, b in zip(most, errors, strict=True)]
 
-    zeros = jnp.zeros_like(size)
-    least = _Rounding(eps * jnp.abs(here.value), zeros, scale * (scale * size))
-    return lax.fori_loop(0, _NOISE_PROBES, probe, least)
+    least = [eps * jnp.abs(here.value), jnp.zeros_like(size), scale * (scale * size)]
+    most = lax.fori_loop(0, _NOISE_PROBES, probe, least)
+    interior = jnp.isfinite(sum(map(jnp.sum, most)))
+    value, grad, stiffness = select(interior, most, least)
+    unmodelled = (grad >= eps**0.125 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
+    return _Rounding(value, grad, stiffness, unmodelled, interior)
 
 
 def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array) -> Verdict:
@@ -103,8 +110,8 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
     fine = jnp.maximum(tol**1.5, 4 * eps)
-    borrowed = fine * (rms(balance.scale * size) + eps * rms(balance.scale * start.x))
-    borrowed += 4 * rms(jnp.where(live, rounding.grad / scale, 0))
+    borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
+    borrowed += 4 * typical(jnp.where(live, rounding.grad / scale, 0))
     slack = jnp.minimum(borrowed / scale, tol * unit)
     evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
     grad_error = 4 * eps * rounding.stiffness + evaluation_error
@@ -114,7 +121,7 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     newton = balance.solve(
         product,
         -here.grad / scale,
-        lambda step, residual: jnp.all(jnp.abs(residual) <= target) & jnp.any(step != 0),
+        lambda step, residual: jnp.all(jnp.abs(residual) <= target / 8) & jnp.any(step != 0),
         jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
     )
     solved = jnp.all(jnp.abs(newton.residual) <= target)
@@ -123,7 +130,7 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     decrement = jnp.maximum(-balanced_grad @ newton.x, -balanced_grad @ descent)
     step = jnp.where(jnp.any(newton.x != 0), newton.x, descent) / scale
     quiet = jnp.abs(here.grad) <= grad_error
-    step = jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit)
+    step = jnp.clip(jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit), -unit, unit)
 
     # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also
     # have turned upwards by the edge of the tolerance.
@@ -131,17 +138,21 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     at_step, at_edge = _unstack(lax.map(face.evaluate, jnp.stack([step, step / nonzero(used)])))
     within_tol = solved & jnp.all(live | quiet) & (used <= 1) & ~(at_edge.grad @ step < 0)
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
-    stationary = within_tol | (jnp.all(quiet) & (decrement <= 16 * noise))
+    stationary = within_tol | (rounding.interior & jnp.all(quiet) & (decrement <= 16 * noise))
     noise = 8 * noise + value_noise(here.value)
-    newton_helps = ~stationary & (change(here, at_step, noise) < 0)
+    newton_helps = ~within_tol & (change(here, at_step, noise) < 0)
 
-    doubt = _least_curvature(face, product, balance, start, unit, jnp.where(stationary, steps, -1))
-    direction = jnp.where(stationary, doubt.direction, step)
+    travel = here.x - start.x
+    doubt = _least_curvature(product, balance, travel, unit, jnp.where(stationary, steps, -1))
+    # A variable without usable curvature is tried along the way it came, or at random.
+    retrace = jnp.where(jnp.abs(travel) > unit / 64, travel, unit * scatter(unit.size, 201, unit))
+    retrace = jnp.where(rounding.unmodelled & face.free & ~doubt.negative, retrace, 0)
+    direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
     line = when(
-        jnp.any(direction != 0) & ~newton_helps,
-        lambda: survey(
+        jnp.any(direction != 0) & (stationary | ~newton_helps),
+        lambda _: survey(
             face,
-            direction / largest(direction / unit),
+            direction,
             noise + stationary * decrement,
             grad_error + stationary * jnp.abs(here.grad),
         ),
@@ -149,14 +160,16 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     )
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     plateau = line.level & ~jnp.any(live) & (not constrained)
-    refuted = line.lower | line.asymptote | plateau | (doubt.negative & line.cramped)
+    asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * size > jnp.abs(start.x) + 1))
+    refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * _NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
     return Verdict(
         converged=stationary & ~refuted,
-        asymptote=line.asymptote,
+        asymptote=asymptote,
+        drifting=(decrement <= noise) & jnp.any(step * jnp.sign(here.x) > unit / 1000),
         improved=newton_helps | line.lower,
         escaped=stationary & line.lower,
-        better=select(newton_helps, at_step, line.best),
+        better=select(line.lower, line.best, at_step),
         decrement=decrement,
         noise=noise,
         balance=balance,
@@ -175,7 +188,7 @@ class _Doubt(NamedTuple):
 
 
 def _least_curvature(
-    face: Face, product: VectorMap, balance: Balance, start: Point, unit: Array, steps: Array
+    product: VectorMap, balance: Balance, travel: Array, unit: Array, steps: Array
 ) -> _Doubt:
     """A direction of negative or zero curvature. Negative `steps` skip the search.
 
@@ -183,12 +196,12 @@ def _least_curvature(
     part in the null space. Here u is mostly the path travelled, since a flat direction that the
     iterates moved along may be an asymptote.
     """
-    x, eps = face.point.x, epsilon(unit)
+    size, eps = unit.size, epsilon(unit)
     live, scale = balance.scale > 0, nonzero(balance.scale)
-    travel, jitter = x - start.x, scatter(x.size, 200, x)
+    jitter = scatter(size, 200, unit)
     u = balance.scale * travel
-    u = jnp.where(live, u / nonzero(rms(u)) + jitter / 16, 0)
-    limit = jnp.minimum(2 * x.size + 4, 20 + steps // 2)
+    u = jnp.where(live, u / nonzero(typical(u)) + jitter / 16, 0)
+    limit = jnp.minimum(2 * size + 4, 20 + steps // 2)
     found = balance.solve(
         product,
         product(u / scale) / scale,
@@ -198,8 +211,5 @@ def _least_curvature(
     v = jnp.where(found.blocked, found.direction, u - found.x)
     v = jnp.where(found.blocked | (largest(v) >= 1e-3), v / nonzero(largest(v)) / scale, 0)
     curvature = v @ product(v) / nonzero(jnp.sum((scale * v) ** 2))
-    negative = curvature < -(eps**0.5)
-    flat = jnp.where(curvature < eps**0.75, v, 0)
-    dead = jnp.where(~live & face.free, travel + unit * jitter / 16, 0)
-    both = sum(part / nonzero(largest(part / unit)) for part in (flat, dead))
-    return _Doubt(jnp.where(negative, v, both), negative, found.count + 2)
+    direction = jnp.where(curvature < eps**0.75, v / nonzero(largest(v / unit)), 0)
+    return _Doubt(direction, curvature < -(eps**0.5), found.count + 2)

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
+from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_balance
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import epsilon, nonzero, scatter
 from jax_accel.protocols import Problem
-from jax_accel.subproblems.cholesky import balance, cholesky_solve, damped_cholesky
+from jax_accel.subproblems.cholesky import cholesky_solve, damped_cholesky
 from jax_accel.subproblems.conjugate import Conjugate, conjugate_gradients
 from jax_accel.types import Counts, Point, VectorMap
 
 DENSE_SIZE = 256
-_BALANCING_ROUNDS, _BALANCING_PROBES = 4, 3
 
 
 class Balance(NamedTuple):
@@ -97,7 +97,7 @@ def local_curvature(face: Face) -> tuple[VectorMap, Balance, Counts]:
 
     if x.size <= DENSE_SIZE:
         hessian = finite(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
-        scale = balance(hessian)
+        scale = dense_balance(hessian)
         balanced = hessian / nonzero(scale)[:, None] / nonzero(scale)
         factor, _ = damped_cholesky(balanced, jnp.asarray(16 * epsilon(x), x.dtype))
         return hessian.__matmul__, Balance(scale, factor), Counts(hessians=1)
@@ -105,15 +105,5 @@ def local_curvature(face: Face) -> tuple[VectorMap, Balance, Counts]:
     def product(v: Array) -> Array:
         return finite(exact(v))
 
-    def rebalance(index: Array, scale: Array) -> Array:
-        """Each round at least halves the logarithm of the imbalance between rows."""
-
-        def add_probe(probe: Array, total: Array) -> Array:
-            signs = scatter(x.size, _BALANCING_PROBES * index + probe, x)
-            return total + jnp.abs(product(signs / nonzero(scale)))
-
-        rows = lax.fori_loop(0, _BALANCING_PROBES, add_probe, jnp.zeros_like(x))
-        return jnp.sqrt(nonzero(scale)) * jnp.sqrt(rows / _BALANCING_PROBES)
-
-    scale = lax.fori_loop(0, _BALANCING_ROUNDS, rebalance, jnp.ones_like(x))
-    return product, Balance(scale, None), Counts(products=_BALANCING_ROUNDS * _BALANCING_PROBES)
+    scale = probed_balance(product, jnp.ones_like(x))
+    return product, Balance(scale, None), Counts(products=BALANCING_PRODUCTS)

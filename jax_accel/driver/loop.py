@@ -40,17 +40,20 @@ class _Watch(NamedTuple):
         zero = jnp.zeros_like(point.value)
         return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.all(point.grad == 0))
 
-    def after(self, old: Point, new: Point, x0: Array, aim: Array, steps: Array) -> "_Watch":
+    def after(
+        self, old: Point, new: Point, x0: Array, aim: Array, steps: Array, stride: int
+    ) -> "_Watch":
         eps = epsilon(x0)
         # Weighting by the gradient makes the ratio independent of units and of scale.
         weights = jnp.abs(old.grad)
-        move = weights @ jnp.abs(new.x - old.x)
-        move /= nonzero(weights @ (jnp.abs(new.x) + eps * jnp.abs(x0)))
-        expected_next = move * jnp.minimum(move / self.move, 1)
+        move = jnp.sum(weights * jnp.abs(new.x - old.x))
+        move /= nonzero(jnp.sum(weights * (jnp.abs(new.x) + eps * jnp.abs(x0))))
+        expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
         unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
         record = move < self.least_move / 2
-        quiet = jnp.where(unseen & ~record, self.quiet + 1, 0)
+        quiet = jnp.where(unseen & ~record, self.quiet + stride, 0)
         settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
+        settled |= _overflowing(new.value)
         least_move = jnp.where(record | ~unseen, move, self.least_move)
         return _Watch(move, least_move, quiet, settled)
 
@@ -84,6 +87,9 @@ def run(
     start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))
     usable = start.finite & jnp.all(jnp.isfinite(x0))
 
+    # Watching takes several passes over the variables, so a large solve does it now and then.
+    stride = 1 if x0.size <= 2000 else 6
+
     def begin(point: Point, counts: Counts) -> State:
         return method.init(point.x, geometry)._replace(iterate=point, counts=counts)
 
@@ -98,7 +104,14 @@ def run(
             old = old._replace(counts=old.counts.plus(Counts(1)))
         state = method.step(problem, old, here)
         steps, value = current.steps + 1, state.iterate.value
-        watch = current.watch.after(old.iterate, state.iterate, start.x, aim, steps)
+
+        def observe(watch: _Watch) -> _Watch:
+            return watch.after(old.iterate, state.iterate, start.x, aim, steps, stride)
+
+        if stride == 1:
+            watch = observe(current.watch)
+        else:
+            watch = when((steps % stride == 0) | (steps == 3), observe, current.watch)
         if best is not None:
             seen = state.iterate if method.evaluates else here
             best = select(seen.finite & (seen.value < best.value), seen, best)
@@ -127,7 +140,7 @@ def run(
         finite = usable & point.finite & (method.adaptive | ~state.halted)
         audited = finite & due(current) & (audits.status == _RUNNING)
         verdict = when(
-            audited, lambda: audit(problem, point, start, required, steps), Verdict.skipped(point)
+            audited, lambda _: audit(problem, point, start, required, steps), Verdict.skipped(point)
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))
 
@@ -136,30 +149,36 @@ def run(
         strikes = jnp.where(progress, 0, audits.strikes + 1)
         stuck = state.halted | (strikes >= _STRIKES)
         rescue = verdict.improved & (stuck | verdict.escaped | (method.adaptive & (aim > 0)))
-        stalled = audited & ((stuck & ~verdict.improved & state.halted) | (strikes >= 2 * _STRIKES))
+        stalled = audited & ((state.halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
         ran_away = _ran_away(start, point)
-        converged = verdict.converged & (largest(point.x) < float(jnp.finfo(x0.dtype).max) ** 0.9)
-        hopeless = verdict.asymptote & ~verdict.improved
+        overflowing = ran_away & (_overflowing(point.value) | _overflowing(-largest(point.x)))
+        # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
+        polish = verdict.converged & rescue & (verdict.decrement < audits.decrement / 4)
+        polish &= (aim > 0) & (steps < max_steps - 1)
+        converged = verdict.converged & ~polish & ~overflowing
+        hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
+        hopeless |= overflowing | (ran_away & (stalled | (steps >= max_steps)))
         status = jnp.select(
-            [~finite, converged, hopeless | (ran_away & (stalled | (steps >= max_steps))), stalled],
+            [~finite, converged, hopeless, stalled],
             [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
             jnp.where(steps >= max_steps, Status.MAX_STEPS, _RUNNING),
         ).astype(jnp.int32)
 
         rescue &= status == _RUNNING
-        better = objective.evaluate(verdict.better.x) if is_constrained(geometry) else verdict.better
-        halted = status != _RUNNING
         going_on = current._replace(
-            state=state._replace(iterate=point, counts=counts, halted=halted),
+            state=state._replace(iterate=point, counts=counts, halted=status != _RUNNING),
             watch=current.watch._replace(quiet=jnp.int32(0), settled=jnp.array(False)),
         )
-        restarted = _Run(
-            begin(better, counts),
-            steps + 1,
-            _Watch.start(better),
-            None if current.best is None else better,
-            record(current, better.value),
-        )
+
+        def restart(current: _Run) -> _Run:
+            better = verdict.better
+            if is_constrained(geometry):
+                better = objective.evaluate(better.x)  # the audit's gradient is that on a face
+            best = None if current.best is None else better
+            trace = record(current, better.value)
+            watch = _Watch.start(better)._replace(settled=polish)
+            return _Run(begin(better, counts), steps + 1, watch, best, trace)
+
         audits = _Audits(
             status,
             jnp.where(rescue, 0, steps + 1 + steps // 8),
@@ -168,7 +187,7 @@ def run(
             jnp.minimum(audits.decrement, verdict.decrement),
             verdict.balance,
         )
-        return select(rescue, restarted, going_on), audits
+        return when(rescue, restart, going_on), audits
 
     history = jnp.full(max_steps + 1, jnp.nan, x0.dtype).at[0].set(start.value) if trace else None
     state = begin(start, Counts(1).plus())._replace(halted=~usable)
@@ -184,6 +203,10 @@ def run(
         )
         point = select(failed, last.best, point)
     return Outcome(point, audits.status, last.steps, last.state.counts, last.trace, audits.balance)
+
+
+def _overflowing(value: Array) -> Array:
+    return value < -(float(jnp.finfo(value.dtype).max) ** 0.8)
 
 
 def _ran_away(start: Point, point: Point) -> Array:

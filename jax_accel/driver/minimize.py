@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.driver.implicit import attach_derivatives
-from jax_accel.driver.inputs import Skeleton, split_arguments, split_start
+from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.driver.loop import run
 from jax_accel.driver.result import Result, Status, Trace
 from jax_accel.geometry import Geometry

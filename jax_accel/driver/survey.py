@@ -12,8 +12,10 @@ from jax_accel.types import Point
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
 _RATIO, _LOWEST, _RUNGS = 8.0, -8, 12
 _BISECTIONS = 24
-# A rise counts once it is this many times the rounding error.
-_CLEAR = 2000
+# Three levels of slope, this far apart, show how a slope dies away. The lowest is rounding.
+_LEVELS = 30.0
+
+_Found = tuple[Point, Array, Array, Array]
 
 
 class Survey(NamedTuple):
@@ -23,7 +25,7 @@ class Survey(NamedTuple):
         best: the lowest point found.
         lower: whether that is lower than the start by more than rounding.
         cramped: whether even the shortest move raised the objective on both sides.
-        level: whether the objective never rose.
+        level: whether the value never rose.
         asymptote: whether it levels off on one side without ever reaching its limit.
         evaluations: the gradients spent.
     """
@@ -45,49 +47,60 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array) -> Su
     """Probe both ways along `direction`, whose length is about that of the variables.
 
     `noise` and `slope_noise` bound the rounding error of the value and of each partial derivative.
+    Slopes count as evidence beside values, because a constant offset does not blur them.
     """
     start = face.point
-    clear = _CLEAR * (noise + tiny(noise))
+    # Near underflow an objective drops to zero abruptly, as a hinge would.
+    slope_floor = slope_noise @ jnp.abs(direction) + tiny(noise) ** 0.65
 
-    def visit(index: Array, carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
-        best, lowest, first_rise = carry
+    def multiple(side: Array, rung: Array) -> Array:
+        return (1 - 2 * side).astype(noise.dtype) * _RATIO ** (rung + _LOWEST).astype(noise.dtype)
+
+    def visit(index: Array, carry: _Found) -> _Found:
+        best, lowest, level, first_rise = carry
         rung, side = index // 2, index % 2
-        move = (1 - 2 * side) * _RATIO ** (rung + _LOWEST).astype(noise.dtype) * direction
-        point = face.evaluate(move)
+        t = multiple(side, rung)
+        point = face.evaluate(t * direction)
         rise = point.value - start.value
-        # A fall shows in the values or, under a large offset, in the slopes alone.
-        fall = change(start, point, noise) + slope_noise @ jnp.abs(move)
-        fall = jnp.where((rise < -2 * noise) & point.finite, rise, fall)
+        fall = change(start, point, noise) + slope_floor * jnp.abs(t)
+        fall = jnp.where((rise < -2 * noise) & (fall < jnp.inf), rise, fall)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
-        return best, lowest, first_rise.at[side].min(jnp.where(rise <= clear, _RUNGS, rung))
+        flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
+        level &= flat
+        flat &= jnp.sign(t) * (point.grad @ direction) <= _LEVELS**2 * slope_floor
+        return best, lowest, level, first_rise.at[side].min(jnp.where(flat, _RUNGS, rung))
 
-    carry = start, jnp.zeros_like(noise), jnp.full(2, _RUNGS, jnp.int32)
-    best, lowest, first_rise = lax.fori_loop(jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry)
-    side, rung = jnp.argmin(first_rise), jnp.min(first_rise)
+    carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)
+    best, lowest, level, first_rise = lax.fori_loop(jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry)
+    rung = jnp.min(first_rise)
     one_sided = jnp.max(first_rise) - rung >= 2
-    uphill = (1 - 2 * side).astype(noise.dtype) * _RATIO ** (rung + _LOWEST).astype(noise.dtype)
-    asymptote = when(one_sided, lambda: _has_tail(face, uphill * direction, clear), one_sided)
-    evaluations = 2 * _RUNGS + one_sided.astype(jnp.int32) * (_BISECTIONS + 1)
+    uphill = multiple(jnp.argmin(first_rise), rung)
+    asymptote = when(
+        one_sided,
+        lambda _: _has_tail(face, uphill * direction, jnp.abs(uphill) * slope_floor),
+        one_sided,
+    )
+    evaluations = 2 * _RUNGS + one_sided.astype(jnp.int32) * 3 * _BISECTIONS
     cramped = jnp.max(first_rise) == 0
-    return Survey(best, lowest < 0, cramped, rung == _RUNGS, asymptote, evaluations)
+    return Survey(best, lowest < 0, cramped, level, asymptote, evaluations)
 
 
-def _has_tail(face: Face, uphill: Array, clear: Array) -> Array:
+def _has_tail(face: Face, uphill: Array, slope_floor: Array) -> Array:
     """Whether a slope that runs down to a flat region fades like exp(-t), or ends like a hinge.
 
-    From where the slope becomes clear, go five decay lengths back towards the flat region. A hinge
-    of any power up to 5 has ended by then, while an exponential keeps 0.7% of its height.
+    An exponential crosses the three levels at equal intervals. The intervals of a hinge shrink.
     """
 
-    def bisect(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        low, high, height, decay, _ = carry
-        t = jnp.where(index < _BISECTIONS, (low + high) / 2, jnp.maximum(high - 5 * decay, 0))
-        point = face.evaluate(t * uphill)
-        rise = point.value - face.point.value
-        risen = ~(rise <= clear)
-        above = select(risen, (t, rise, rise / (point.grad @ uphill)), (high, height, decay))
-        return jnp.where(risen, low, t), *above, rise > height / 1000
+    def crossing(level: Array) -> Array:
+        def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            low, high = bracket
+            middle = (low + high) / 2
+            below = jnp.abs(face.evaluate(middle * uphill).grad @ uphill) <= level
+            return select(below, (middle, high), (low, middle))
 
-    zero = jnp.zeros_like(clear)
-    carry = zero, zero + 1, clear, zero + 1, jnp.array(False)
-    return lax.fori_loop(0, _BISECTIONS + 1, bisect, carry)[-1]
+        return lax.fori_loop(0, _BISECTIONS, bisect, (0 * level, 0 * level + 1))[1]
+
+    first, second, third = lax.map(crossing, slope_floor * _LEVELS ** jnp.arange(3, dtype=uphill.dtype))
+    even = second - first > 0.6 * (third - second) + 2.0 ** (2 - _BISECTIONS)
+    # If the whole slope is squeezed into the far end, the iterates have left it far behind.
+    return even | (first == 1)

@@ -59,3 +59,10 @@ class Geometry(eqx.Module):
     def face(self, x: PyTree, grad: PyTree) -> Callable[[PyTree], PyTree]:
         """A linear map onto the moves from `x` that leave the binding constraints in place."""
         return lambda move: move
+
+
+def check_geometry(geometry: object) -> None:
+    if geometry is not None and not isinstance(geometry, Geometry):
+        raise TypeError(
+            f"geometry must be an instance such as jax_accel.geometry.Simplex(), not {geometry!r}."
+        )

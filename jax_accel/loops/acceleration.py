@@ -7,8 +7,8 @@ import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry, Power
@@ -22,7 +22,7 @@ def mirror_step(
     geometry: Geometry, dual: PyTree, slope: PyTree, weight: Scalar
 ) -> tuple[PyTree, PyTree]:
     """The dual point after a step of `weight` against `slope`, and its primal image."""
-    dual = geometry.recenter(optax.tree.add_scale(dual, -weight, slope))
+    dual = geometry.recenter(jax.tree.map(lambda w, g: w - jnp.asarray(weight, w.dtype) * g, dual, slope))
     return dual, geometry.to_primal(dual)
 
 

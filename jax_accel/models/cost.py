@@ -5,12 +5,14 @@ solve is reproducible.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
+from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-_OPERATIONS_PER_UNIT = 400  # divided by the bytes of one number
+_OPERATIONS_PER_UNIT = 300  # divided by the bytes of one number
 _CACHE_BYTES = 16e6
 _CACHED_BYTES_PER_UNIT = 55
 _UNCACHED_BYTES_PER_UNIT = 28
@@ -82,7 +84,10 @@ def cost(jaxpr: Jaxpr) -> float:
     return sum(repeats * _equation_cost(equation) for equation, repeats in equations(jaxpr))
 
 
-def widest(jaxpr: Jaxpr) -> int:
-    """The size of the largest intermediate array."""
-    results = (variable for equation, _ in equations(jaxpr) for variable in equation.outvars)
-    return max((_size(variable) for variable in results), default=1)
+def entries_per_row(product: Callable[[Array], Array], row: Array) -> int:
+    """The largest intermediate array that each further row adds to a block of products."""
+    marker = 7919  # a length by which to recognise the block's axis
+    block = jax.ShapeDtypeStruct((marker, *row.shape), row.dtype)
+    steps = equations(jax.make_jaxpr(jax.vmap(product))(block).jaxpr)
+    results = [variable for equation, _ in steps for variable in equation.outvars]
+    return max((_size(v) // marker for v in results if marker in shape_of(v)), default=1)

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.models.balance import dense_balance, probed_balance
 from jax_accel.models.objective import apply_to_rows
-from jax_accel.numerics import largest, scatter
-from jax_accel.subproblems.cholesky import balance, cholesky_solve, damped_cholesky
-from jax_accel.types import VectorMap
+from jax_accel.numerics import epsilon, largest, nonzero, scatter
+from jax_accel.subproblems.cholesky import damped_cholesky
+from jax_accel.types import Point, Scalar, VectorMap
 
 MAX_FACTOR_SIZE = 1024
 SKETCH_RANK = 128
@@ -18,8 +19,7 @@ SKETCH_RANK = 128
 class Curvature(NamedTuple):
     """The inverse metric `S K S`, for the diagonal `S = √diagonal`.
 
-    `matrix` is square and is the Cholesky factor of `K⁻¹`, or it is wide and `K = I - matrixᵀ
-    matrix`.
+    `K` is `matrixᵀ matrix` if the matrix is square, and `I - matrixᵀ matrix` if it is wide.
     """
 
     diagonal: Array
@@ -28,45 +28,71 @@ class Curvature(NamedTuple):
     def solve(self, vector: Array) -> Array:
         scale = jnp.sqrt(self.diagonal)
         vector = scale * vector
-        if len(self.matrix) == vector.size:
-            return scale * cholesky_solve(self.matrix, vector)
-        return scale * (vector - (self.matrix @ vector) @ self.matrix)
+        product = (self.matrix @ vector) @ self.matrix
+        return scale * (product if len(self.matrix) == vector.size else vector - product)
 
     @property
     def usable(self) -> Array:
         # A failure anywhere in a factorisation reaches its last row.
-        return jnp.all(jnp.isfinite(self.matrix[-1])) & jnp.all(self.diagonal < jnp.inf)
+        return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 
 
-def factored(hessian: Array, here_x: Array, grad: Array, damping: Array) -> tuple[Curvature, Array]:
-    """The Hessian plus a multiple of its own diagonal, and that multiple: at least `damping`."""
-    scale = balance(hessian)
+def _inverse(factor: Array) -> Array:
+    identity = jnp.eye(len(factor), dtype=factor.dtype)
+    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+
+
+def damped_hessian(
+    hessian: Array, here: Point, damping: Array, retry: Scalar = 0.0
+) -> tuple[Array, Array, Array]:
+    """Scales, the factor of the scaled Hessian plus at least `damping`, and the damping used."""
+    scale = dense_balance(hessian)
     # Along a variable without curvature, propose a move of about the variable's size.
-    fallback = jnp.sqrt(jnp.abs(grad) / (damping * jnp.maximum(jnp.abs(here_x), 1)))
-    scale = jnp.where(scale > 0, scale, jnp.where(fallback > 0, fallback, 1))
-    factor, damping = damped_cholesky(hessian / scale[:, None] / scale, damping)
-    return Curvature(scale**-2, factor), damping
+    fallback = jnp.sqrt(jnp.abs(here.grad) / (damping * jnp.maximum(jnp.abs(here.x), 1)))
+    scale = jnp.where(scale > 0, scale, nonzero(fallback))
+    return scale, *damped_cholesky(hessian / scale[:, None] / scale, damping, retry)
 
 
-def sketched(product: VectorMap, diagonal: Array, rank: int, seed: Array) -> Curvature:
+def factored(product: VectorMap, here: Point, dtype: jnp.dtype) -> Curvature:
+    """The whole Hessian, from products that are accurate to `dtype`."""
+    hessian = apply_to_rows(product, jnp.eye(here.x.size, dtype=dtype))
+    damping = jnp.asarray(4 * epsilon(hessian), here.x.dtype)
+    scale, factor, _ = damped_hessian(hessian.astype(here.x.dtype), here, damping)
+    return Curvature(scale**-2, _inverse(factor))
+
+
+def rebalanced(product: VectorMap, diagonal: Array) -> tuple[Array, Array]:
+    """A diagonal inverse metric measured from the Hessian, and whether it differs by enough to use.
+
+    The measurement is noisy, so it serves only to replace a `diagonal` that has the wrong units.
+    """
+    scale = probed_balance(product, lax.rsqrt(diagonal))
+    known = (scale > 0) & (scale < jnp.inf)
+    logs = jnp.where(known, -2 * jnp.log(scale) - jnp.log(diagonal), 0)
+    logs = jnp.where(known, logs, jnp.sum(logs) / jnp.sum(known))
+    return diagonal * jnp.exp(logs), jnp.std(logs) > 1.5
+
+
+def sketched(product: VectorMap, diagonal: Array, seed: Array, dtype: jnp.dtype) -> Curvature:
     """A Nyström approximation from one block of products, with the rest of the spectrum flat.
 
     It is not `usable` if the block meets negative curvature.
     """
-    scale = jnp.sqrt(diagonal / largest(diagonal))
+    rank = SKETCH_RANK
+    scale = jnp.sqrt(diagonal / largest(diagonal)).astype(dtype)
     probes = scatter(rank * scale.size, seed, scale).reshape(rank, -1)
     images = scale * apply_to_rows(product, scale * probes)
-    unit = largest(images)
-    images, identity = images / unit, jnp.eye(rank, dtype=scale.dtype)
+    unit = largest(images[0])
+    images, identity = images * (1 / unit), jnp.eye(rank, dtype=dtype)
     precision = float(jnp.finfo(jnp.float32).eps)
 
     def whiten(gram: Array, rows: Array) -> Array:
-        factor = lax.linalg.cholesky(gram)
-        return jax.scipy.linalg.solve_triangular(factor, identity, lower=True) @ rows
+        return _inverse(lax.linalg.cholesky(gram)) @ rows
 
     core = probes @ images.T
     root = whiten(core + precision * jnp.trace(core) * identity, images)
     gram = root @ root.T
     # The last rows of the root see only what the others left, and so measure its level.
     level = jnp.mean(jnp.diag(gram)[-8:]) + 100 * precision * jnp.trace(gram)
-    return Curvature(scale**2 / (unit * level), whiten(gram + level * identity, root))
+    matrix = whiten(gram + level * identity, root).astype(diagonal.dtype)
+    return Curvature(diagonal / largest(diagonal) / unit / level, matrix)

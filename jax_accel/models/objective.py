@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Jaxpr
 
-from jax_accel.models.cost import equations, widest
+from jax_accel.models.cost import entries_per_row, equations
 from jax_accel.numerics import epsilon, largest, nonzero
 from jax_accel.types import Point, VectorMap
 
 # A block of products is cut so that no intermediate array has more entries than this.
-_BLOCK_ENTRIES = 2**23
+_BLOCK_ENTRIES = 2**21
 # How JAX reports an operation that lacks a differentiation rule.
 _UNSUPPORTED = (ValueError, TypeError, NotImplementedError)
 
@@ -121,8 +121,10 @@ class Objective:
 
 def apply_to_rows(product: VectorMap, rows: Array) -> Array:
     """`product` of every row, as few block products as memory allows."""
-    per_row = widest(jax.make_jaxpr(product)(rows[0]).jaxpr)
-    blocks = -(-per_row * len(rows) // _BLOCK_ENTRIES)
-    if blocks == 1:
+    count = len(rows)
+    blocks = min(-(-entries_per_row(product, rows[0]) * count // _BLOCK_ENTRIES), count)
+    if blocks <= 1:
         return jax.vmap(product)(rows)
-    return lax.map(product, rows, batch_size=max(len(rows) // blocks, 1))
+    # Equal blocks compile the product once.
+    padded = jnp.pad(rows, ((0, -count % blocks), (0, 0))).reshape(blocks, -1, rows.shape[1])
+    return lax.map(jax.vmap(product), padded).reshape(-1, rows.shape[1])[:count]

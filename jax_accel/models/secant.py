@@ -5,14 +5,14 @@ no newer than y, the corrected inverse metric is
 
     (I - Sᵀ R⁻ᵀ Y) M (I - Yᵀ R⁻¹ S) + Sᵀ R⁻ᵀ R⁻¹ S.
 
-R⁻¹ is kept itself. A pair is added with one product and dropped by clearing its row and column, and
+R⁻¹ is kept itself. A pair is added with one product, the oldest are dropped by masking them, and
 the base metric M may change at any time.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jax_accel.types import VectorMap
 
@@ -28,6 +28,7 @@ class Pairs(NamedTuple):
     steps: Array
     changes: Array
     inverse: Array
+    live: Array
     count: Array
     unit: Array  # √(s·y) of the newest pair: dividing by it keeps a gradient in float32's range
 
@@ -42,6 +43,7 @@ def no_pairs(x: Array, memory: int) -> Pairs:
         steps=jnp.zeros((memory, x.size), dtype),
         changes=jnp.zeros((memory, x.size), dtype),
         inverse=jnp.zeros((memory, memory), dtype),
+        live=jnp.zeros(memory, bool),
         count=jnp.zeros((), jnp.int32),
         unit=jnp.ones((), x.dtype),
     )
@@ -49,11 +51,14 @@ def no_pairs(x: Array, memory: int) -> Pairs:
 
 def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
     """The inverse metric times `grad`."""
-    dtype = pairs.steps.dtype
-    grad = grad / pairs.unit
-    first = pairs.inverse @ (pairs.steps @ grad.astype(dtype))
-    direction = base(grad - first @ pairs.changes)
-    second = (first - pairs.changes @ direction.astype(dtype)) @ pairs.inverse
+    dtype, shrink = pairs.steps.dtype, 1 / pairs.unit
+
+    def live(coefficients: Array) -> Array:
+        return jnp.where(pairs.live, coefficients, 0)
+
+    first = live(pairs.inverse @ live(pairs.steps @ (shrink * grad).astype(dtype)))
+    direction = base(shrink * grad - first @ pairs.changes).astype(dtype)
+    second = live(live(first - pairs.changes @ direction) @ pairs.inverse)
     return pairs.unit * (direction + second @ pairs.steps)
 
 
@@ -66,39 +71,38 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
     memory, dtype = len(pairs.steps), pairs.steps.dtype
     valid = (curvature > 0) & jnp.isfinite(curvature)
     unit = jnp.where(valid, jnp.sqrt(curvature), pairs.unit)
-    step, change = (jnp.where(valid, v / unit, 0).astype(dtype) for v in (step, change))
-
-    slot, last = pairs.count % memory, (pairs.count - 1) % memory
-    last_step, last_change = pairs.steps[last], pairs.changes[last]
-    overlaps = pairs.steps @ change
-    forward, backward = last_change @ step, overlaps[last]
-    remaining = 1 - forward * backward
-    conjugate = (jnp.abs(forward - backward) < _SYMMETRY) & (remaining > 1e-4)
-    conjugate &= pairs.inverse[last, last] != 0
-    forward, backward = jnp.where(conjugate, forward, 0), jnp.where(conjugate, backward, 0)
-    rescale = jnp.where(conjugate, remaining, 1) ** -0.5
-    step = rescale * (step - forward * last_step)
-    change = rescale * (change - backward * last_change)
+    step, change = (jnp.where(valid, v * (1 / unit), 0).astype(dtype) for v in (step, change))
 
     index = jnp.arange(memory)
-    inverse = jnp.where((index == slot)[:, None] | (index == slot), 0, pairs.inverse)
-    # R⁻¹ S y for the corrected y: R⁻¹ S maps the previous y to a unit vector.
-    column = rescale * (backward * (index == last) - inverse @ overlaps)
-    column = jnp.where(index == slot, valid, column)
+    slot, last = pairs.count % memory, (pairs.count - 1) % memory
+    last_step, last_change = (lax.dynamic_index_in_dim(rows, last, 0, False) for rows in pairs[:2])
+    others = pairs.live & (index != slot)
+    overlaps = jnp.where(others, pairs.steps @ change, 0)
+    forward, backward = jnp.sum(last_change * step), jnp.sum(overlaps, where=index == last)
+    conjugate = (jnp.abs(forward - backward) < _SYMMETRY) & (forward * backward < 1 - 1e-4)
+    conjugate &= backward != 0
+    forward, backward = jnp.where(conjugate, jnp.stack([forward, backward]), 0)
+    rescale = lax.rsqrt(1 - forward * backward)
+    # R⁻¹ S maps the previous y to a unit vector, so the corrected y needs no second product.
+    column = jnp.where(others, rescale * (backward * (index == last) - pairs.inverse @ overlaps), 0)
+
+    def put(rows: Array, new: Array, axis: int = 0) -> Array:
+        return lax.dynamic_update_index_in_dim(rows, new, slot, axis)
+
     return Pairs(
-        steps=pairs.steps.at[slot].set(step),
-        changes=pairs.changes.at[slot].set(change),
-        inverse=jnp.where(index == slot, column[:, None], inverse),
+        steps=put(pairs.steps, rescale * (step - forward * last_step)),
+        changes=put(pairs.changes, rescale * (change - backward * last_change)),
+        inverse=put(put(pairs.inverse, column, 1), (index == slot).astype(dtype)),
+        live=others | (valid & (index == slot)),
         count=pairs.count + 1,
         unit=unit,
     )
 
 
-def forget(pairs: Pairs, keep: Array | int) -> Pairs:
-    """Drop all but the newest `keep` pairs."""
+def newest(pairs: Pairs, keep: Array | int) -> Array:
+    """The mask of live pairs after all but the newest `keep` are dropped."""
     memory = len(pairs.steps)
-    kept = (pairs.count - 1 - jnp.arange(memory)) % memory < keep
-    return pairs._replace(inverse=jnp.where(kept[:, None] & kept, pairs.inverse, 0))
+    return pairs.live & ((pairs.count - 1 - jnp.arange(memory)) % memory < keep)
 
 
 def update_diagonal(diagonal: Array, step: Array, change: Array, curvature: Array) -> Array:
@@ -106,9 +110,9 @@ def update_diagonal(diagonal: Array, step: Array, change: Array, curvature: Arra
 
     This learns the units of the variables (Gilbert and Lemaréchal, 1989).
     """
-    step, change = step / jnp.sqrt(curvature), change / jnp.sqrt(curvature)
-    stiffness = ((diagonal * change) @ change) / diagonal
-    pushed = stiffness * step
-    updated = stiffness + change**2 - pushed**2 / (pushed @ step)
-    updated = 1 / jnp.maximum(updated, 1e-3 * stiffness)
+    shrink = lax.rsqrt(curvature)
+    step, change = shrink * step, shrink * change
+    fitted = diagonal * (1 / jnp.sum(diagonal * change * change))
+    share = step * step / fitted
+    updated = fitted / jnp.maximum(1 + fitted * change * change - share / jnp.sum(share), 1e-3)
     return jnp.where((updated > 0) & jnp.isfinite(updated), updated, diagonal)

@@ -1,10 +1,10 @@
 """How much to remember, and what curvature to buy, from the price of each in gradients."""
 
-import math
 from typing import NamedTuple
 
 import jax
 
+from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.cost import arithmetic_cost, cost, traffic_cost
 from jax_accel.models.curvature import MAX_FACTOR_SIZE, SKETCH_RANK
 from jax_accel.models.objective import Objective
@@ -15,9 +15,9 @@ _MIN_MEMORY, _MAX_MEMORY = 4, 64
 _MEMORY_ENTRIES = 2**21
 _SKETCH_SIZE = 50_000
 # The cost of a secant step's small operations, whatever the size.
-_STEP_OVERHEAD = 3000
+_STEP_OVERHEAD = 8000
 # Curvature that costs more steps than this is not worth the room that it takes.
-_MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 300, 40
+_MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 150, 40
 
 
 class Plan(NamedTuple):
@@ -25,13 +25,16 @@ class Plan(NamedTuple):
 
     Attributes:
         memory: the number of secant pairs; 0 means an exact Hessian at every step.
-        rank: the rows of bought curvature: the size for a Hessian, fewer for a sketch, 0 for none.
+        rank: the rows of bought curvature: the size for a Hessian, fewer for a sketch, and 0
+            if only a diagonal is bought.
         price: what one purchase costs, in steps.
+        stride: the steps between updates of the diagonal metric.
     """
 
     memory: int
     rank: int
-    price: float = math.inf
+    price: float = 2 * BALANCING_PRODUCTS
+    stride: int = 1
 
 
 def largest_plan(size: int) -> Plan:
@@ -44,20 +47,21 @@ def largest_plan(size: int) -> Plan:
 def choose_plan(objective: Objective) -> Plan:
     x = objective.like
     size, itemsize = x.size, x.dtype.itemsize
-    memory, rank, _ = largest_plan(size)
+    memory, rank, *_ = largest_plan(size)
     gradient = cost(objective.jaxpr)
     overhead = _STEP_OVERHEAD + traffic_cost(40 * size * itemsize)
 
     # Pairs save steps, so they may cost a good share of one. A pair is read five times a step.
     per_pair = traffic_cost(5 * size * pair_dtype(x).itemsize)
-    memory = min(memory, max(int(0.4 * (gradient + overhead) / per_pair), _MIN_MEMORY))
+    memory = min(memory, max(int(0.25 * (gradient + _STEP_OVERHEAD) / per_pair), _MIN_MEMORY))
     step = gradient + overhead + memory * per_pair
+    secant = Plan(memory, 0, stride=1 if gradient + _STEP_OVERHEAD > 2 * overhead or rank == size else 4)
     if rank == 0:
-        return Plan(memory, 0)
+        return secant
 
     if rank == size:
         algebra = arithmetic_cost(size**3, itemsize) + 15 * size**2
-        if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 2 * step:
+        if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 3 * step:
             return Plan(0, rank, 1)
     else:
         algebra = arithmetic_cost(10 * rank**2 * size, itemsize) + 40 * rank * size
@@ -67,4 +71,4 @@ def choose_plan(objective: Objective) -> Plan:
     products = cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
     price = (products + algebra) / step
     limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
-    return Plan(memory, rank, price) if price <= limit else Plan(memory, 0)
+    return secant._replace(rank=rank, price=price) if price <= limit else secant

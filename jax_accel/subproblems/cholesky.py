@@ -1,20 +1,13 @@
-"""Balancing and damped factorisation of a dense Hessian."""
+"""Damped factorisation of a dense Hessian."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import nonzero
+from jax_accel.types import Scalar
 
 # Up to this size, straight-line code beats a call to LAPACK, above all under `vmap`.
 _UNROLLED_SIZE = 4
-
-
-def balance(hessian: Array) -> Array:
-    """Scales d with |H_ij| ≲ d_i d_j: the root of the diagonal if H is convex, 0 for a zero row."""
-    scale = nonzero(jnp.sqrt(jnp.abs(jnp.diag(hessian))))
-    peaks = jnp.max(jnp.abs(hessian) / scale[:, None] / scale, axis=1)
-    return scale * jnp.sqrt(peaks)
 
 
 def _cholesky(matrix: Array) -> Array:
@@ -41,23 +34,26 @@ def cholesky_solve(factor: Array, vector: Array) -> Array:
     return jnp.stack(x)
 
 
-def damped_cholesky(matrix: Array, damping: Array) -> tuple[Array, Array]:
+def damped_cholesky(matrix: Array, damping: Array, retry: Scalar = 0.0) -> tuple[Array, Array]:
     """Factor a balanced `matrix` plus a multiple of the identity, at least `damping`.
 
-    Returns the lower factor and the multiple that made the sum positive definite. The factor is NaN
-    only if the matrix is not finite.
+    If that is too little, the multiple rises from at least `retry` until the sum is positive
+    definite, and then doubles, to keep the sum away from singular.
+
+    Returns:
+        The lower factor, which is NaN only if the matrix is not finite, and the multiple.
     """
     size = len(matrix)
 
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        _, _, damping = carry
+    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        _, damping, failed, _ = carry
         factor = _cholesky(matrix + damping * jnp.eye(size, dtype=matrix.dtype))
-        # Rounding needs little damping and negative curvature much, so the ladder is steep at first.
-        return factor, damping, jnp.maximum(4 * damping, damping**0.6 / 4)
+        definite = factor[-1, -1] > 0
+        # Rounding needs little damping and negative curvature much, so the ladder starts steep.
+        raised = jnp.maximum(jnp.maximum(4 * damping, damping**0.6 / 4), retry)
+        damping = jnp.where(definite, jnp.where(failed, 2 * damping, damping), raised)
+        return factor, damping, ~definite, (failed | ~definite) & (damping < 16 * size)
 
-    def failed(carry: tuple[Array, Array, Array]) -> Array:
-        factor, tried, _ = carry
-        return ~(factor[-1, -1] > 0) & (tried < 2 * size)
-
-    start = jnp.zeros_like(matrix), jnp.zeros_like(damping), damping
-    return lax.while_loop(failed, attempt, start)[:2]
+    start = jnp.zeros_like(matrix), damping, jnp.array(False), jnp.array(True)
+    factor, damping, *_ = lax.while_loop(lambda carry: carry[-1], attempt, start)
+    return factor, damping

@@ -1,0 +1,43 @@
+"""When to buy curvature: once steps have paid for it, while progress is slow, and while it helps."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+# The progress, in nats of the predicted decrease, that a purchase is meant to serve, and the steps
+# that this would take with good curvature.
+_HORIZON_NATS, _HORIZON_STEPS = 12, 6
+_MAX_WAIT = 8
+
+
+class Ledger(NamedTuple):
+    """Progress is the rate, in nats per step, at which the predicted decrease shrinks."""
+
+    checkpoint: Array  # the predicted decrease at the last review
+    rate_before: Array  # the progress before a purchase that has yet to be judged, else NaN
+    wait: Array  # the reviews between purchases
+    waited: Array
+
+    @classmethod
+    def start(cls, zero: Array) -> "Ledger":
+        return cls(zero, zero + jnp.nan, jnp.int32(1), jnp.int32(0))
+
+
+def review_period(price: float) -> int:
+    """Reviews fall on fixed steps, so that the lanes of a `vmap` buy together."""
+    return max(math.ceil(0.7 * price), 2)
+
+
+def review(ledger: Ledger, decrease: Array, price: float) -> tuple[Ledger, Array]:
+    """The ledger after a period that ended with the predicted `decrease`, and whether to buy."""
+    period = review_period(price)
+    rate = jnp.log(ledger.checkpoint / decrease) / period
+    rate = jnp.where(rate > 0, rate, 0)
+    helped = rate > 1.5 * jnp.maximum(ledger.rate_before, 0.5 / period)
+    wait = jnp.where(helped, 1, jnp.minimum(2 * ledger.wait, _MAX_WAIT))
+    wait = jnp.where(jnp.isnan(ledger.rate_before), ledger.wait, wait)
+    buy = (rate < _HORIZON_NATS / (price + _HORIZON_STEPS)) & (ledger.waited + 1 >= wait)
+    waited = jnp.where(buy, 0, ledger.waited + 1)
+    return Ledger(decrease, jnp.where(buy, rate, jnp.nan), wait, waited), buy

@@ -1,0 +1,112 @@
+"""Accelerated mirror descent from gradients alone, on the parameter tree itself."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jax_accel.geometry import Euclidean, Geometry
+from jax_accel.geometry.base import check_geometry
+from jax_accel.layout import working_dtype
+from jax_accel.loops.acceleration import mirror_step
+from jax_accel.numerics import interpolate, select
+from jax_accel.transformations.updates import descent_slope, updates_towards, widened
+from jax_accel.types import PyTree
+from jax_accel.validation import check_number
+
+
+class MirrorDescentState(NamedTuple):
+    """The state of `accelerated_mirror_descent`.
+
+    Attributes:
+        count: the updates so far, for the schedule.
+        age: the updates since the last restart.
+        dual: the mirror point's image in the dual space, in at least float32.
+        iterate: the averaged iterate. None where it follows from the parameters without loss: in
+            Euclidean geometry with parameters of float32 or wider.
+    """
+
+    count: Array
+    age: Array
+    dual: PyTree
+    iterate: PyTree
+
+    def averaged(self, params: PyTree) -> PyTree:
+        if self.iterate is not None:
+            return self.iterate
+
+        def leaf(x: Array, mirror: Array) -> Array:
+            age = self.age.astype(jnp.finfo(x.dtype).dtype)
+            return x + jnp.where(age > 0, 2 / age, 0) * (x - mirror)
+
+        return jax.tree.map(leaf, params, self.dual)
+
+
+def accelerated_mirror_descent(
+    learning_rate: optax.ScalarOrSchedule,
+    geometry: Geometry | None = None,
+    *,
+    restart: bool = False,
+) -> optax.GradientTransformationExtraArgs:
+    r"""Accelerated mirror descent with one gradient per step (Tseng's similar triangles).
+
+    For a convex objective whose gradient is $L$-Lipschitz in the geometry's norm, and
+    `learning_rate` $= 1 / L$, the point `eval_params(state, params)` has
+
+    $$f(y_k) - f^* \le 4 L D_h(x^*, x_0) / (k (k + 1)).$$
+
+    `params` is the query point, and stays in the geometry's set. This must come last in a chain.
+
+    Args:
+        learning_rate: a number or a schedule.
+        geometry: from `jax_accel.geometry`; Euclidean by default.
+        restart: drop the momentum whenever it points uphill (O'Donoghue and Candès, 2015). This
+            forfeits the bound, but usually converges linearly and withstands noisy gradients.
+
+    >>> import jax, jax.numpy as jnp, optax, jax_accel as ja
+    >>> optimizer = ja.accelerated_mirror_descent(0.5, restart=True)
+    >>> params = jnp.zeros(2)
+    >>> state = optimizer.init(params)
+    >>> for _ in range(20):
+    ...     updates, state = optimizer.update(2 * (params - 3), state, params)
+    ...     params = optax.apply_updates(params, updates)
+    >>> print(ja.eval_params(state, params).round(3))
+    [3. 3.]
+    """
+    if not callable(learning_rate):
+        check_number("learning_rate", learning_rate, inclusive=True)
+    check_geometry(geometry)
+    potential = geometry or Euclidean()
+
+    def init(params: PyTree) -> MirrorDescentState:
+        start = potential.repair(widened(params))
+        exact = jax.tree.all(jax.tree.map(lambda a, b: a.dtype == jnp.result_type(b), start, params))
+        derived = exact and isinstance(potential, Euclidean)
+        return MirrorDescentState(
+            count=jnp.zeros((), jnp.int32),
+            age=jnp.zeros((), jnp.int32),
+            dual=potential.to_dual(start),
+            iterate=None if derived else widened(start),
+        )
+
+    def update(
+        updates: PyTree, state: MirrorDescentState, params: PyTree = None, **extra: Any
+    ) -> tuple[PyTree, MirrorDescentState]:
+        slope = descent_slope(updates, params)
+        rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
+        age, real = optax.safe_increment(state.age), working_dtype(*jax.tree.leaves(slope))
+        before = state.averaged(params)
+        dual, mirror = mirror_step(potential, state.dual, slope, rate * age.astype(real) / 2)
+        iterate = interpolate(before, mirror, 2 / (age.astype(real) + 1))
+        if restart:
+            uphill = jnp.real(optax.tree.vdot(slope, optax.tree.sub(iterate, before))) > 0
+            at_rest = 0, potential.to_dual(iterate), iterate
+            age, dual, mirror = select(uphill, at_rest, (age, dual, mirror))
+        query = interpolate(iterate, mirror, 2 / (age.astype(real) + 2))
+        kept = None if state.iterate is None else iterate
+        new = MirrorDescentState(optax.safe_increment(state.count), age, dual, kept)
+        return updates_towards(query, params, updates, potential.constrained), new
+
+    return optax.GradientTransformationExtraArgs(init, update)
