@@ -28,6 +28,7 @@ from jax_accel.protocols import Problem, is_constrained
 from jax_accel.types import Counts, Point, VectorMap
 
 _NOISE_PROBES = 4
+_FAR = 1e6
 
 
 class Verdict(NamedTuple):
@@ -75,7 +76,8 @@ def _measure_rounding(
     here, eps = face.point, epsilon(size)
     # A variable near zero still needs a nudge that registers beside the data it is added to.
     natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
-    nudge = eps**0.75 * size + jnp.minimum(eps**0.75 * natural, eps**0.5)
+    needed = jnp.where(scale > 0, 64 * jnp.abs(here.grad) / scale / scale, jnp.inf)
+    nudge = eps**0.75 * size + jnp.minimum(jnp.minimum(eps**0.75 * natural, eps**0.5), needed)
 
     def probe(index: Array, most: list[Array]) -> list[Array]:
         signs = scatter(size.size, 100 + index // 2, size) * (1 - 2 * (index % 2)).astype(size.dtype)
@@ -93,7 +95,7 @@ def _measure_rounding(
     most = lax.fori_loop(0, _NOISE_PROBES, probe, least)
     interior = jnp.isfinite(sum(map(jnp.sum, most)))
     value, grad, stiffness = select(interior, most, least)
-    unmodelled = (grad >= eps**0.125 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
+    unmodelled = (grad > eps**0.125 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
     return _Rounding(value, grad, stiffness, unmodelled, interior)
 
 
@@ -112,7 +114,8 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     fine = jnp.maximum(tol**1.5, 4 * eps)
     borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
     borrowed += 4 * typical(jnp.where(live, rounding.grad / scale, 0))
-    slack = jnp.minimum(borrowed / scale, tol * unit)
+    own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
+    slack = jnp.minimum(borrowed / scale, tol * own)
     evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
     grad_error = 4 * eps * rounding.stiffness + evaluation_error
 
@@ -136,16 +139,23 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     # have turned upwards by the edge of the tolerance.
     used = largest(step / nonzero(tol * size + slack))
     at_step, at_edge = _unstack(lax.map(face.evaluate, jnp.stack([step, step / nonzero(used)])))
-    within_tol = solved & jnp.all(live | quiet) & (used <= 1) & ~(at_edge.grad @ step < 0)
+    # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
+    within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
-    stationary = within_tol | (rounding.interior & jnp.all(quiet) & (decrement <= 16 * noise))
+    # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
+    collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
+    collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
+    spent = (decrement <= 16 * noise) | collapsed
+    stationary = within_tol | (rounding.interior & jnp.all(quiet) & spent)
     noise = 8 * noise + value_noise(here.value)
     newton_helps = ~within_tol & (change(here, at_step, noise) < 0)
 
     travel = here.x - start.x
     doubt = _least_curvature(product, balance, travel, unit, jnp.where(stationary, steps, -1))
-    # A variable without usable curvature is tried along the way it came, or at random.
-    retrace = jnp.where(jnp.abs(travel) > unit / 64, travel, unit * scatter(unit.size, 201, unit))
+    # A variable without usable curvature is tried along the way it came, or towards the origin.
+    jitter = scatter(unit.size, 201, unit)
+    retrace = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
+    retrace = jnp.where(jnp.abs(travel) > size / 64, travel, retrace)
     retrace = jnp.where(rounding.unmodelled & face.free & ~doubt.negative, retrace, 0)
     direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
     line = when(
@@ -160,7 +170,9 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     )
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     plateau = line.level & ~jnp.any(live) & (not constrained)
-    asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * size > jnp.abs(start.x) + 1))
+    growth = size / (jnp.abs(start.x) + 1)
+    asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
+    asymptote |= ~line.level & _follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * _NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
     return Verdict(
@@ -175,6 +187,20 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
         balance=balance,
         counts=counts.plus(Counts(_NOISE_PROBES + 2 + line.evaluations, products=products)),
     )
+
+
+def collapse_ratio(x: Array) -> float:
+    """How far the variables must have shrunk to count as heading for the origin."""
+    return 8 * epsilon(x) ** 0.5
+
+
+def _follows_ravine(flat: Array, far: Array) -> Array:
+    """Whether a curved, flat valley trades variables that have run `far` against ones that have not.
+
+    Such a valley, as in x (1 - y) = c with x → ∞, narrows until rounding hides its slope.
+    """
+    share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)
+    return (share > 0.1) & (share < 0.9)
 
 
 def _unstack(points: Point) -> list[Point]:

@@ -59,15 +59,15 @@ def attach_derivatives(
     """The outcome's x and value, as differentiable functions of `fun(x, *parameters)`'s data."""
 
     @jax.custom_jvp
-    def solution(outcome: Outcome, *parameters: Array) -> tuple[Array, Array]:
-        return outcome.point.x, outcome.point.value
+    def solution(found: tuple[Outcome, Geometry | None], *parameters: Array) -> tuple[Array, Array]:
+        return found[0].point[:2]
 
     @partial(solution.defjvp, symbolic_zeros=True)
     def _(primals: tuple, tangents: tuple) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        outcome, *parameters = primals
+        (outcome, geometry), *parameters = primals
         # Calling the rule's own function makes higher derivatives follow the moving solution.
-        x, value = solution(outcome, *parameters)
-        moving = {i: t for i, t in enumerate(tangents[1:]) if not isinstance(t, SymbolicZero)}
+        x, value = solution((outcome, geometry), *parameters)
+        moving = {i: t for i, t in enumerate(tangents[1:]) if _is_moving(t)}
         current = {i: parameters[i] for i in moving}
 
         def at(x: Array, moved: dict[int, Array]) -> Array:
@@ -79,11 +79,15 @@ def attach_derivatives(
         trusted = outcome.status == Status.CONVERGED
         solve = partial(_solve, outcome.balance, face.free, trusted)
         move = lax.custom_linear_solve(
-            face.hessian_product(), -face.reduce(grad_dot), partial(solve, True), partial(solve, False)
+            face.hessian_product(), -face.reduce(grad_dot), partial(solve, True), partial(solve, False), symmetric=True
         )
         return (x, value), (face.onto(move), _unless_failed(trusted, value_dot))
 
-    return solution(outcome, *parameters)
+    return solution((outcome, geometry), *parameters)
+
+
+def _is_moving(tangent: Array) -> bool:
+    return not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
 
 
 def _partial_derivatives(
@@ -94,14 +98,20 @@ def _partial_derivatives(
     moving: dict[int, Array],
 ) -> tuple[Array, Array]:
     """How the value and the gradient at a fixed `x` change as the parameters move."""
-    if not objective.reverse_only:
 
-        def evaluate(moved: dict[int, Array]) -> tuple[Array, Array]:
-            return Objective(lambda x: at(x, moved), x).evaluate(x)[1:]
+    def evaluate(moved: dict[int, Array]) -> tuple[Array, Array]:
+        return Objective(lambda x: at(x, moved), x).evaluate(x)[1:]
 
-        return jax.jvp(evaluate, (current,), (moving,))[1]
-
-    # Mixed partial derivatives commute, so reverse mode alone can give both.
-    sensitivity, pullback = jax.vjp(lambda x: jax.grad(at, 1)(x, current), x)
-    terms = (jnp.sum(sensitivity[i] * moving[i]).real for i in moving)
-    return sum(terms, jnp.zeros(())).astype(x.dtype), pullback(moving)[0]
+    if objective.reverse_only:
+        # Mixed partial derivatives commute, so reverse mode alone can give both.
+        sensitivity, pullback = jax.vjp(lambda x: jax.grad(at, 1)(x, current), x)
+        terms = (jnp.sum(sensitivity[i] * moving[i]).real for i in moving)
+        return sum(terms, jnp.zeros(())).astype(x.dtype), pullback(moving)[0]
+    if objective.forward_only:
+        # A `while_loop` cannot be transposed, but a product with its Jacobian can.
+        value_dot, grad_dot = (
+            sum(jnp.tensordot(jacobian[i], t, t.ndim) for i, t in moving.items())
+            for jacobian in jax.jacfwd(evaluate)(current)
+        )
+        return jnp.asarray(value_dot, x.dtype), jnp.asarray(grad_dot, x.dtype)
+    return jax.jvp(evaluate, (current,), (moving,))[1]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.driver.audit import Verdict, audit
+from jax_accel.driver.audit import Verdict, audit, collapse_ratio
 from jax_accel.driver.local import Balance
 from jax_accel.driver.result import Status
 from jax_accel.numerics import epsilon, largest, nonzero, select, value_noise, when
@@ -47,9 +47,11 @@ class _Watch(NamedTuple):
         # Weighting by the gradient makes the ratio independent of units and of scale.
         weights = jnp.abs(old.grad)
         move = jnp.sum(weights * jnp.abs(new.x - old.x))
-        move /= nonzero(jnp.sum(weights * (jnp.abs(new.x) + eps * jnp.abs(x0))))
+        size, first_size = jnp.sum(weights * jnp.abs(new.x)), jnp.sum(weights * jnp.abs(x0))
+        move /= nonzero(size + eps * first_size)
         expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
         unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
+        unseen |= size < collapse_ratio(x0) * first_size
         record = move < self.least_move / 2
         quiet = jnp.where(unseen & ~record, self.quiet + stride, 0)
         settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
@@ -81,7 +83,7 @@ def run(
     objective, geometry = problem
     eps = epsilon(x0)
     # By default, aim for the rounding floor, but ask of the audit only what most solves can give.
-    aim = jnp.asarray(16 * eps if tol is None else tol / 4, x0.dtype)
+    aim = jnp.asarray(16 * eps if tol is None else tol / 8, x0.dtype)
     required = jnp.asarray(eps ** (2 / 3), x0.dtype)
     required = required if tol is None else jnp.where(tol > 0, tol, required).astype(x0.dtype)
     start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))

@@ -13,6 +13,7 @@ from jax_accel.driver.implicit import attach_derivatives
 from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.driver.loop import run
 from jax_accel.driver.result import Result, Status, Trace
+from jax_accel.driver.sharding import REPLICATED, ExplicitMesh
 from jax_accel.geometry import Geometry
 from jax_accel.geometry.packed import packed
 from jax_accel.layout import Layout
@@ -88,41 +89,72 @@ def _solve(
     has_aux: bool,
     trace: bool,
 ) -> Result:
-    fun, args, *settings = skeleton.fill(data)
-    method, geometry, tol = _detached(settings)
-    method, geometry = resolve(method, geometry)
-    variables, fixed = eqx.partition(start_skeleton.fill(start), _is_variable)
-    layout = Layout(variables)
-    geometry = packed(geometry, layout)
-    x0 = lax.stop_gradient(layout.pack(variables))
+    mesh = ExplicitMesh((start, data))
+    start_specs, data_specs = mesh.specs(start), mesh.specs(data)
 
-    def call(x: Array) -> tuple[Array, PyTree]:
-        output = fun(eqx.combine(layout.unpack(x), fixed), *args)
+    def user_call(start: list[Array], data: list[Array]) -> tuple[Array, PyTree]:
+        fun, args, *_ = skeleton.fill(data)
+        output = fun(start_skeleton.fill(start), *args)
         if not has_aux:
             return check_scalar(output), None
         if not isinstance(output, tuple | list) or len(output) != 2:
             raise TypeError("With has_aux=True the objective must return a pair (value, aux).")
         return check_scalar(output[0]), output[1]
 
-    pure, parameters = jax.closure_convert(call, x0)
+    def solve(start: list[Array], data: list[Array]) -> Result:
+        variables, fixed = eqx.partition(start, eqx.is_inexact_array)
+        call = mesh.explicit(user_call, (start_specs, data_specs))
+        method, geometry, tol = skeleton.fill(lax.stop_gradient(data))[2:]
+        method, geometry = resolve(method, geometry)
+        # The geometry sees the caller's tree, with None for whatever is not a variable.
+        tree = eqx.filter(start_skeleton.fill(variables), _is_variable)
+        layout = Layout(tree)
+
+        def leaves(tree: PyTree) -> list[Array]:
+            return eqx.combine(jax.tree.structure(variables).unflatten(jax.tree.leaves(tree)), fixed)
+
+        result = _solve_packed(
+            lambda x: call(leaves(layout.unpack(x)), data),
+            layout,
+            lax.stop_gradient(layout.pack(tree)),
+            method,
+            packed(geometry, layout),
+            tol,
+            min(20_000 + 10 * layout.size, 200_000) if max_steps is None else max_steps,
+            trace,
+        )
+        return result._replace(x=leaves(result.x))
+
+    out_specs = Result(start_specs, *[REPLICATED] * (len(Result._fields) - 1))
+    return mesh.automatic(solve, out_specs)(start, data)
+
+
+def _solve_packed(
+    call: Callable[[Array], tuple[Array, PyTree]],
+    layout: Layout,
+    x0: Array,
+    method: Method,
+    geometry: Geometry | None,
+    tol: Array | None,
+    max_steps: int,
+    trace: bool,
+) -> Result:
+    pure, parameters = _hoist(call, x0)
     constants = lax.stop_gradient(parameters)
     objective = Objective(lambda x: pure(x, *constants)[0], x0)
-    if max_steps is None:
-        max_steps = min(20_000 + 10 * layout.size, 200_000)
     # The objective was traced above, so this reaches only the solver's own linear algebra.
     with jax.default_matmul_precision("highest"):
         method = method.for_objective(objective)
         outcome = run(Problem(objective, geometry), method, x0, tol, max_steps, trace)
     x, value = attach_derivatives(lambda *a: pure(*a)[0], geometry, outcome, parameters)
 
-    variables, aux = layout.restore(x), None
-    if has_aux:
-        aux = pure(layout.pack(variables), *parameters)[1]
+    variables = layout.restore(x)
+    # The compiler drops this evaluation unless its aux or its value is used.
+    final_value, aux = pure(layout.pack(variables), *parameters)
     if layout.rounds:
-        value += lax.stop_gradient(objective.fun(layout.pack(variables)) - value)
-    leaves = jax.tree.leaves(eqx.combine(variables, fixed))
+        value += lax.stop_gradient(final_value.astype(value.dtype) - value)
     return Result(
-        x=[x for x, entry in zip(leaves, start_skeleton.fixed, strict=True) if entry is None],
+        x=variables,
         fun=value,
         success=outcome.status == Status.CONVERGED,
         status=outcome.status,
@@ -133,9 +165,19 @@ def _solve(
     )
 
 
+def _hoist(fun: Callable[[Array], PyTree], x: Array) -> tuple[Callable[..., PyTree], list[Array]]:
+    """Trace `fun` once, into a function of `x` and of every array that it closes over.
+
+    `jax.closure_convert` leaves integer arrays inside, and they then escape a custom derivative.
+    """
+    closed, shapes = jax.make_jaxpr(fun, return_shape=True)(x)
+    jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
+
+    def pure(x: Array, *parameters: Array) -> PyTree:
+        return structure.unflatten(jax.core.eval_jaxpr(jaxpr, parameters, x))
+
+    return pure, list(closed.consts)
+
+
 def _is_variable(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)
-
-
-def _detached(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: lax.stop_gradient(x) if isinstance(x, jax.Array) else x, tree)

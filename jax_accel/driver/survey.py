@@ -66,14 +66,14 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array) -> Su
         fall = jnp.where((rise < -2 * noise) & (fall < jnp.inf), rise, fall)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
-        level &= flat
+        level &= flat | ~jnp.isfinite(rise)
         flat &= jnp.sign(t) * (point.grad @ direction) <= _LEVELS**2 * slope_floor
         return best, lowest, level, first_rise.at[side].min(jnp.where(flat, _RUNGS, rung))
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)
     best, lowest, level, first_rise = lax.fori_loop(jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry)
     rung = jnp.min(first_rise)
-    one_sided = jnp.max(first_rise) - rung >= 2
+    one_sided = jnp.max(first_rise) >= jnp.maximum(rung + 2, 1 - _LOWEST)
     uphill = multiple(jnp.argmin(first_rise), rung)
     asymptote = when(
         one_sided,

@@ -1,7 +1,7 @@
 """An objective on vectors, with whichever derivatives it supports."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +76,8 @@ class Objective:
     def __init__(self, fun: VectorMap, like: Array) -> None:
         self.like = jax.ShapeDtypeStruct(like.shape, like.dtype)
         self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
+        # Inlined `jit` differentiates once, however often the solver evaluates.
+        self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
 
     def _traces(self, function: Callable[[Array], object]) -> bool:
         try:
@@ -85,10 +87,11 @@ class Objective:
         return True
 
     @cached_property
-    def _value_and_grad(self) -> Callable[[Array], tuple[Array, Array]]:
-        # Inlined `jit` differentiates once, however often the solver evaluates.
-        reverse = jax.jit(jax.value_and_grad(self.fun), inline=True)
-        return reverse if self._traces(reverse) else partial(_forward_gradient, self.fun)
+    def forward_only(self) -> bool:
+        return not self._traces(self._reverse_gradient)
+
+    def _value_and_grad(self, x: Array) -> tuple[Array, Array]:
+        return _forward_gradient(self.fun, x) if self.forward_only else self._reverse_gradient(x)
 
     @cached_property
     def jaxpr(self) -> Jaxpr:

@@ -22,8 +22,8 @@ class Attempt(NamedTuple):
 
 
 def first_weight(weight: Array, here: Point, order: int) -> Array:
-    """`weight` if it is set, and otherwise one that allows a step as long as `x`, or of length 1."""
-    guess = nonzero(norm(here.grad)) / jnp.maximum(norm(here.x), 1) ** (order - 1)
+    """`weight` if it is set, and otherwise one for a step as long as `x`, or of 1 per variable."""
+    guess = nonzero(norm(here.grad)) / jnp.maximum(norm(here.x), here.x.size**0.5) ** (order - 1)
     return jnp.where(weight > 0, weight, guess)
 
 

@@ -17,7 +17,6 @@ class Landscape(NamedTuple):
     terms: object
     starts: list
     error: object = None  # the distance to the set of minimisers; None if there are none
-    roots: int = 1  # the multiplicity of the gradient's zero, where rounding limits accuracy
 
 
 def near(a0, b0):
@@ -74,8 +73,8 @@ SOLVABLE = {
     "flat then steep": Landscape(
         lambda a, b: exp(a) - 50 * a + (b - 1) ** 2, [(-20, 0)], near(np.log(50), 1)
     ),
-    "quartic": Landscape(lambda a, b: (a - 1) ** 4 + (b - 1) ** 4, [(0, 3), (1, 1)], near(1, 1), 3),
-    "quartic at zero": Landscape(lambda a, b: a**4 + (b - 1) ** 2, [(1, 0)], near(0, 1), 3),
+    "quartic": Landscape(lambda a, b: (a - 1) ** 4 + (b - 1) ** 4, [(0, 3), (1, 1)], near(1, 1)),
+    "quartic at zero": Landscape(lambda a, b: a**4 + (b - 1) ** 2, [(1, 0)], near(0, 1)),
     "duplicate columns": Landscape(
         lambda a, b: (a + b - 1) ** 2 + (2 * (a + b) - 3) ** 2,
         [(0, 0), (5, -1)],

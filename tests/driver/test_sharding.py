@@ -1,0 +1,33 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jax_accel as ja
+
+
+@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
+def test_sharded_parameters_and_data_are_solved_and_stay_sharded(kind):
+    mesh = jax.make_mesh((2,), ("d",), (kind,))
+    rng = np.random.default_rng(0)
+    features, center = rng.normal(size=(16, 3)), rng.normal(size=(4, 2))
+
+    def put(x, *spec):
+        return jax.device_put(x, NamedSharding(mesh, P(*spec)))
+
+    def fun(p, features, center):
+        fit = jnp.sum((features @ p["w"] - closed_over) ** 2)
+        return fit + jnp.sum(jnp.cosh(p["table"] - center))
+
+    closed_over = put(np.ones(16), "d")
+
+    with jax.set_mesh(mesh):
+        x0 = {"w": put(np.zeros(3)), "table": put(np.zeros((4, 2)), "d")}
+        result = ja.minimize(fun, x0, (put(features, "d"), put(center, "d")))
+
+    assert result.success
+    assert result.x["table"].sharding.is_equivalent_to(x0["table"].sharding, 2)
+    np.testing.assert_allclose(result.x["table"], center, atol=1e-12)
+    np.testing.assert_allclose(result.x["w"], np.linalg.lstsq(features, np.ones(16))[0], atol=1e-12)

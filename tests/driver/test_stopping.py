@@ -1,0 +1,210 @@
+"""Success means a minimiser, and a minimiser means success."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jax_accel as ja
+from jax_accel import Status
+from tests.driver.landscapes import LANDSCAPES, SOLVABLE, UNBOUNDED, solve
+
+# Newton steps and a dense audit; secant steps and a dense audit; no matrix at all.
+SETTINGS = [(2, np.float32), (2, np.float64), (40, np.float32), (600, np.float64)]
+every_setting = pytest.mark.parametrize(
+    ("size", "dtype"), SETTINGS, ids=[f"{size}-{dtype.__name__}" for size, dtype in SETTINGS]
+)
+DISGUISES = [{}, {"scale": 1e-8}, {"scale": 1e8}, {"offset": 1e6}, {"offset": 1e8}]
+
+
+def at_minimizer(case, x, dtype):
+    """Whether both variables are within the documented tolerance, or rounding at condition 2500."""
+    eps = np.finfo(dtype).eps
+    return case.error is not None and case.error(*x).max() < 2**0.5 * eps ** (2 / 3) + 2500 * eps
+
+
+@every_setting
+@pytest.mark.parametrize("name", SOLVABLE)
+def test_solves_at_any_scale_and_offset(name, size, dtype):
+    for start in SOLVABLE[name].starts:
+        for disguise in DISGUISES:
+            result, x = solve(name, start, size, dtype, **disguise)
+
+            assert result.success, (start, disguise)
+            assert at_minimizer(SOLVABLE[name], x, dtype), (start, disguise)
+
+
+@every_setting
+@pytest.mark.parametrize("name", ["quadratic", "rosenbrock", "saddle", "duplicate columns", "barrier"])
+def test_solves_in_units_from_1e_minus_4_to_1e4(name, size, dtype):
+    units = np.random.default_rng(0).permutation(np.geomspace(1e-4, 1e4, size)).reshape(2, -1)
+
+    result, x = solve(name, SOLVABLE[name].starts[0], size, dtype, units=units)
+
+    assert result.success
+    assert at_minimizer(SOLVABLE[name], x, dtype)
+
+
+@every_setting
+@pytest.mark.parametrize("name", UNBOUNDED)
+def test_reports_that_there_is_no_minimizer(name, size, dtype):
+    for start in UNBOUNDED[name].starts:
+        for disguise in DISGUISES[:4]:
+            result, x = solve(name, start, size, dtype, **disguise)
+
+            assert result.status == Status.NO_MINIMIZER, (start, disguise)
+            assert np.all(np.isfinite(x))
+            assert np.isfinite(result.fun)
+
+
+@every_setting
+@settings(max_examples=120)
+@given(st.sampled_from([name for name in LANDSCAPES if name != "plateau"]), st.integers(0, 2**32 - 1))
+def test_success_always_means_a_minimizer(size, dtype, name, seed):
+    rng = np.random.default_rng(seed)
+    disguise = {
+        "scale": 10 ** rng.uniform(-8, 8),
+        "offset": rng.choice([0, 1, -1e4]),
+        "units": 10 ** rng.uniform(-2, 2, (2, size // 2)),
+    }
+
+    result, x = solve(name, rng.uniform(0.1, 3, 2) + (name == "start against a barrier"), size, dtype, **disguise)
+
+    assert result.success or name not in SOLVABLE
+    assert at_minimizer(LANDSCAPES[name], x, dtype) or not result.success
+
+
+def test_a_kink_returns_the_best_point_and_a_plateau_is_no_success():
+    kink, x = solve("kink", (1.1, 1.1), 2, np.float64)
+    plateau, _ = solve("plateau", (1e3, -1e3), 2, np.float64)
+
+    assert np.abs(x).max() < 1e-9
+    assert kink.fun == np.abs(x).sum()
+    assert not plateau.success or plateau.fun == -1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_no_steps_are_wasted_at_the_floor(dtype):
+    assert solve("quadratic", (1, 1), 2, dtype)[0].num_steps == 0
+    assert solve("quadratic", (0, 0), 2, dtype)[0].num_steps <= 3
+    assert solve("rosenbrock", (-1.2, 1), 2, dtype)[0].num_steps <= 25
+
+
+@pytest.mark.parametrize("trouble", [{"scale": np.nan}, {"offset": np.inf}, {"units": np.inf}])
+def test_nonfinite_input_fails_at_once(trouble):
+    with np.errstate(invalid="ignore"):
+        result, _ = solve("quadratic", (2, 2), 2, np.float64, **trouble)
+
+    assert (result.status, result.num_steps) == (Status.NONFINITE, 0)
+    assert "NaN or infinite" in result.message
+
+
+@jax.jit
+def fit(features, labels, tol=None):
+    def loss(w):
+        return jnp.mean(jax.nn.softplus(-labels * (features @ w))) + 1e-3 * w @ w
+
+    return ja.minimize(loss, jnp.zeros(features.shape[1], features.dtype), tol=tol, trace=True, max_steps=300)
+
+
+def classification(seed, rows=400, columns=30):
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(rows, columns)) * rng.lognormal(size=columns)
+    return features, np.sign(features[:, 0] + rng.normal(size=rows))
+
+
+def newton(features, labels):
+    w = np.zeros(features.shape[1])
+    for _ in range(30):
+        p = 1 / (1 + np.exp(labels * (features @ w)))
+        hessian = features.T * p * (1 - p) @ features / len(p) + 2e-3 * np.eye(len(w))
+        w -= np.linalg.solve(hessian, 2e-3 * w - features.T @ (labels * p) / len(p))
+    return w
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_default_reaches_the_accuracy_of_the_dtype_in_any_order_of_the_variables(seed):
+    features, labels = classification(seed)
+    order = np.random.default_rng(seed).permutation(30)
+    expected = newton(features, labels)[order]
+
+    for dtype in np.float32, np.float64:
+        result = fit(features[:, order].astype(dtype), labels.astype(dtype))
+
+        assert result.success
+        assert np.abs(result.x - expected).max() < 500 * np.finfo(dtype).eps * np.abs(expected).max()
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32 - 1))
+def test_tol_bounds_the_relative_error_of_each_variable_and_saves_steps(seed):
+    data = classification(seed)
+
+    loose, tight = fit(*data, 1e-3), fit(*data, 1e-10)
+
+    assert loose.success
+    assert tight.success
+    assert loose.num_steps < tight.num_steps
+    np.testing.assert_allclose(loose.x, newton(*data), rtol=1.1e-3, atol=1e-3**1.5)
+    np.testing.assert_allclose(tight.x, newton(*data), rtol=1.1e-10, atol=1e-14)
+
+
+def test_trace_holds_each_steps_value_and_then_nan():
+    result = fit(*classification(0))
+
+    values, steps = np.asarray(result.trace.fun), int(result.num_steps)
+    assert values[0] == pytest.approx(np.log(2))
+    assert values[steps] == result.fun
+    assert np.all(np.diff(values[: steps + 1]) < 1e-13)
+    assert np.all(np.isnan(values[steps + 1 :]))
+
+
+def test_lanes_are_independent_and_a_bad_one_costs_nothing():
+    features, labels = map(np.stack, zip(*map(classification, range(3)), strict=True))
+    features[1, 0, 0] = np.nan
+
+    batch = jax.vmap(fit)(features, labels)
+
+    assert batch.status.tolist() == [Status.CONVERGED, Status.NONFINITE, Status.CONVERGED]
+    assert (batch.num_steps[1], batch.counts.gradients[1]) == (0, 1)
+    assert "1 of 3: The objective" in batch.message
+    for lane in 0, 2:
+        np.testing.assert_allclose(batch.x[lane], newton(features[lane], labels[lane]), atol=1e-12)
+
+
+def test_shifting_the_variables_shifts_the_answer():
+    def rosenbrock(x, shift):
+        return 100 * (x[1] - shift - (x[0] - shift) ** 2) ** 2 + (1 - x[0] + shift) ** 2
+
+    for shift in 0.0, -1.0, 1e3, -1e6:
+        result = ja.minimize(rosenbrock, np.array([-1.2, 1]) + shift, shift)
+
+        assert result.success
+        np.testing.assert_allclose(result.x - shift, 1, atol=1e-14 * max(abs(shift), 1), rtol=0)
+
+
+def test_divergence_returns_the_best_point_and_a_limit_the_last():
+    @jax.jit
+    def run(step_size):
+        method = ja.methods.naive(3, step_size)
+        return ja.minimize(lambda x: x**2 / 2, 1.0, method=method, max_steps=400, trace=True)
+
+    diverged, slow = run(0.01), run(1e-8)
+
+    assert diverged.status == Status.NONFINITE
+    assert diverged.fun == np.nanmin(diverged.trace.fun) == diverged.x**2 / 2
+    assert (slow.status, slow.num_steps) == (Status.MAX_STEPS, 400)
+    assert slow.fun == slow.trace.fun[-1]
+
+
+@pytest.mark.parametrize("method", [ja.methods.accelerated(), ja.methods.accelerated(3)], ids=["2", "3"])
+def test_momentum_survives_overflow_and_leaving_the_domain(method):
+    def fun(x):
+        return jnp.exp(x[0]) - 50 * x[0] + 100 * x[1] - jnp.log(x[1])
+
+    result = ja.minimize(fun, [-20, 0.5], method=method)
+
+    assert result.success
+    np.testing.assert_allclose(result.x, [np.log(50), 0.01], rtol=1e-10)

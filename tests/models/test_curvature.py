@@ -1,0 +1,116 @@
+"""The parts of the default method's curvature model."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_accel import methods
+from jax_accel.loops.descent import Descent
+from jax_accel.models.curvature import sketched
+from jax_accel.models.objective import Objective, apply_to_rows
+from jax_accel.models.secant import apply_metric, no_pairs, remember
+from jax_accel.models.thinning import ThinnedHessian
+from jax_accel.steps.plan import Plan, choose_plan, largest_plan
+from jax_accel.steps.quasi_newton import QuasiNewtonStep
+from tests.problems import states
+
+
+def logistic(rows, columns, mix=lambda margins: margins):
+    features = np.random.default_rng(0).normal(size=(rows, columns)) + 0.3
+    return lambda w: jnp.mean(jax.nn.softplus(mix(features @ w))) + 1e-3 * w @ w
+
+
+def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
+    rng = np.random.default_rng(0)
+    base, pairs, stored = rng.uniform(1, 2, 6), no_pairs(jnp.zeros(6), 4), []
+    hessian = np.diag(np.arange(1.0, 7))
+    for index in range(9):
+        step = rng.normal(size=6)
+        change = hessian @ step + (index % 3 == 0) * rng.normal(size=6)
+        pairs = remember(pairs, step, change, jnp.asarray(step @ change))
+        stored.append((pairs.steps[index % 4], pairs.changes[index % 4]))
+
+    expected = np.diag(base)
+    for s, y in stored[-4:]:
+        left = np.eye(6) - np.outer(s, y) / (s @ y)
+        expected = left @ expected @ left.T + np.outer(s, s) / (s @ y)
+    actual = jax.vmap(lambda v: apply_metric(pairs, lambda u: base * u, v))(jnp.eye(6))
+    np.testing.assert_allclose(actual, expected, atol=1e-12)
+    assert abs(stored[-1][0] @ stored[-2][1]) < 1e-12, "steps on a quadratic are made conjugate"
+
+
+@pytest.mark.parametrize(
+    ("fun", "sampled", "tolerance"),
+    [
+        (logistic(40_000, 5), True, 0.15),
+        (logistic(500, 5), False, 1e-5),
+        (logistic(40_000, 5, lambda m: jnp.cumsum(m) / 1e4), False, 1e-4),
+        (lambda w: jax.lax.fori_loop(0, 3, lambda _, s: jnp.cosh(s / 9 + w @ w), 0.0), False, 1e-14),
+    ],
+    ids=["tall", "short", "rows interact", "inner loop"],
+)
+def test_thinned_hessian_approximates_the_true_one(fun, sampled, tolerance):
+    x = jnp.linspace(-0.3, 0.4, 5)
+    thinned = ThinnedHessian(Objective(fun, x))
+
+    actual = jax.jit(jax.vmap(thinned.product, (None, 0)))(x, jnp.eye(5, dtype=thinned.dtype))
+
+    expected = jax.jit(jax.hessian(fun))(x)
+    assert (thinned.rows is not None) == sampled
+    assert np.linalg.norm(actual - expected, 2) <= tolerance * np.linalg.norm(expected, 2)
+
+
+def test_sketch_flattens_a_decaying_spectrum():
+    spectrum = np.arange(1.0, 601) ** -2 + 1e-6
+
+    curvature = jax.jit(sketched, static_argnums=(0, 3))(
+        lambda v: spectrum * v, jnp.ones(600), 0, jnp.float64
+    )
+
+    preconditioned = np.linalg.eigvals(jax.vmap(curvature.solve)(np.diag(spectrum))).real
+    assert 0 < preconditioned.max() / preconditioned.min() < 100 < spectrum[0] / spectrum[-1] / 1000
+
+
+def test_blocks_of_products_are_cut_to_bound_memory():
+    weights = jnp.ones(400_000)
+
+    def product(v):
+        return v * jnp.mean(jnp.sin(weights * v[0]))
+
+    rows = np.random.default_rng(0).normal(size=(23, 3))
+    np.testing.assert_allclose(apply_to_rows(product, rows), rows * np.sin(rows[:, :1]), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("fun", "size", "secant", "rank"),
+    [
+        (logistic(50, 3), 3, False, 3),
+        (logistic(5000, 60), 60, True, 60),
+        (logistic(3000, 1500), 1500, True, 128),
+        (lambda x: jnp.sum(jnp.cosh(jnp.diff(x))), 1500, True, 0),
+    ],
+    ids=["newton", "hessian", "sketch", "secant only"],
+)
+def test_plan_buys_the_curvature_that_is_cheap(fun, size, secant, rank):
+    plan = choose_plan(Objective(fun, jnp.zeros(size)))
+
+    assert (plan.memory > 0, plan.rank) == (secant, rank)
+    assert plan.memory <= largest_plan(size).memory
+
+
+def test_default_buys_a_sketch_when_progress_is_slow_and_gains_by_it():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(3000, 100)) / np.arange(1, 101) ** 1.5 @ rng.normal(size=(100, 1100))
+
+    def run(features, method):
+        def fun(w):
+            return jnp.mean((features @ (w - 1)) ** 2) + 1e-3 * (w - 1) @ (w - 1)
+
+        return states(method, fun, jnp.zeros(1100), 40)
+
+    bought = jax.jit(run)(features, methods.default())
+    secant_only = jax.jit(run)(features, Descent(QuasiNewtonStep(Plan(memory=64, rank=0))))
+
+    assert bought.counts.products[-1] >= 128
+    assert bought.iterate.value[-1] < 0.01 * secant_only.iterate.value[-1]
