@@ -1,6 +1,7 @@
 """Other libraries' minimisers, each stopped at its first iterate at or below a target value.
 
-A peer takes a case and returns `run(target)`, which gives the value reached and the steps taken.
+A peer takes a case and returns `run(target)`, which gives the value reached and the steps taken
+(and, for a JAX peer, the point).
 """
 
 import time
@@ -15,7 +16,7 @@ import optimistix
 import scipy.optimize
 
 MAX_STEPS = 5000
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = 5
 MAX_DENSE_SIZE = 1000
 
 

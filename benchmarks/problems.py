@@ -1,6 +1,6 @@
 """The problems of the speed benchmark. Each is seeded and has one minimum that all solvers find."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.experimental import sparse
-from sklearn import datasets
+from sklearn import datasets, metrics
 
 
 class Case(NamedTuple):
@@ -202,3 +203,114 @@ TUNED = {
     "minimal_surface": minimal_surface,
     "robust_smoothing": partial(robust_smoothing, 1_000_000),
 }
+
+
+def negative_binomial(rng):
+    def fun(p, features, counts):
+        log_means, size = features @ p[2:] + p[1], jnp.exp(p[0])
+        log_total = jnp.logaddexp(log_means, p[0])
+        mass = jax.lax.lgamma(counts + size) - jax.lax.lgamma(size)
+        return -jnp.mean(mass + size * (p[0] - log_total) + counts * (log_means - log_total))
+
+    features = correlated(rng, 8000, 20, 0.5) * rng.uniform(0.2, 5, 20)
+    means = np.exp(1 + features @ rng.normal(size=20) / 15)
+    return Case(fun, np.zeros(22), (features, 1.0 * rng.negative_binomial(3, 3 / (3 + means))))
+
+
+def huber_regression(rng):
+    def fun(w, features, targets):
+        return jnp.mean(optax.huber_loss(features @ w, targets))
+
+    features = correlated(rng, 20_000, 150, 0.95)
+    targets = features @ rng.normal(size=150) + rng.standard_t(2, size=20_000)
+    return Case(fun, np.zeros(150), (features, targets))
+
+
+def kernel_machine(rng):
+    def fun(a, kernel, signs):
+        scores = kernel @ a
+        return jnp.mean(jnp.maximum(1 - signs * scores, 0) ** 2) + 1e-4 * a @ a
+
+    features, labels = datasets.load_digits(return_X_y=True)
+    kernel = metrics.pairwise.rbf_kernel(features / 16, gamma=0.1)
+    return Case(fun, np.zeros(len(labels)), (kernel, 2.0 * (labels % 2) - 1))
+
+
+def deblurring(rng):
+    def blur(u, transfer):
+        return jnp.fft.irfft2(jnp.fft.rfft2(u) * transfer)
+
+    def fun(x, transfer, seen):
+        u = x.reshape(seen.shape)
+        edges = jnp.sum(jnp.sqrt(slopes_squared(u) + 1e-3))
+        return jnp.sum((blur(u, transfer) - seen) ** 2) + 0.01 * edges
+
+    transfer = np.exp(-60 * np.add.outer(np.fft.fftfreq(128) ** 2, np.fft.rfftfreq(128) ** 2))
+    seen = np.asarray(blur(picture(rng, 128, 0), transfer)) + rng.normal(size=(128, 128)) / 50
+    return Case(fun, seen.ravel(), (transfer, seen))
+
+
+def paired_comparisons(rng):
+    def fun(skill, winners, losers):
+        return jnp.sum(jax.nn.softplus(skill[losers] - skill[winners])) + 0.01 * skill @ skill
+
+    a, b = (3000 * rng.random((2, 60_000)) ** 2).astype(int)
+    skill = rng.normal(size=3000)
+    won = skill[a] - skill[b] > rng.logistic(size=60_000)
+    return Case(fun, np.zeros(3000), (np.where(won, a, b), np.where(won, b, a)))
+
+
+def optimal_transport(rng):
+    def fun(v, costs):
+        return 0.01 * jnp.mean(jax.nn.logsumexp((v - costs) / 0.01, axis=1)) - jnp.mean(v)
+
+    sources, sinks = rng.random((400, 1, 2)), rng.beta(2, 3, (300, 2))
+    return Case(fun, np.zeros(300), (np.sum((sources - sinks) ** 2, axis=-1),))
+
+
+def gaussian_mixture(rng):
+    def fun(p, samples):
+        logits, means, log_widths = p.reshape(3, 3)
+        log_densities = jax.scipy.stats.norm.logpdf(samples[:, None], means, jnp.exp(log_widths))
+        fit = jax.nn.logsumexp(log_densities + jax.nn.log_softmax(logits), axis=1)
+        return -jnp.mean(fit) + 1e-3 * jnp.sum(logits) ** 2
+
+    samples = rng.normal([-2, 0.5, 3], [1, 0.6, 1.5], (2000, 3)).ravel()
+    return Case(fun, np.array([0, 0, 0, -1.0, 0, 1, 0, 0, 0]), (samples,))
+
+
+def hanging_chain(rng):
+    def fun(x, masses):
+        inner = x.reshape(-1, 2)
+        joints = jnp.concatenate([jnp.zeros((1, 2)), inner, jnp.array([[1.0, 0]])])
+        lengths = jnp.linalg.norm(jnp.diff(joints, axis=0), axis=1)
+        return 2000 * jnp.sum((lengths - 1.3 / 81) ** 2) + masses @ inner[:, 1]
+
+    t = np.linspace(0, 1, 82)[1:-1]
+    return Case(fun, np.stack([t, 2 * t * (t - 1)], 1).ravel(), (rng.uniform(0.05, 0.15, 80),))
+
+
+# These were written after the default method's constants were fixed.
+HELD_OUT = {
+    build.__name__: build
+    for build in (
+        negative_binomial,
+        huber_regression,
+        kernel_machine,
+        deblurring,
+        paired_comparisons,
+        optimal_transport,
+        gaussian_mixture,
+        hanging_chain,
+    )
+}
+
+
+def cases(data: Path | None, only: list[str]) -> Iterator[tuple[str, Case]]:
+    """The problems named in `only`, or all. Those from files need the folder `data`."""
+    for name in only or [*(FILES if data else ()), *TUNED, *HELD_OUT]:
+        if name in FILES:
+            case = logistic_file(name, data)
+        else:
+            case = (TUNED | HELD_OUT)[name](np.random.default_rng(0))
+        yield name, Case(case.fun, *jax.device_put((case.x0, case.args)))

@@ -53,7 +53,9 @@ class _RateMatching(Acceleration):
         if self.degree > 2 or not is_constrained(geometry):
             return super().for_geometry(geometry)
         assert isinstance(self.move, TaylorStep) and isinstance(self.policy, Polynomial)
-        return Acceleration(GradientStep(1 / self.move.weight), Polynomial(self.policy.scale / 2), 2)
+        return Acceleration(
+            GradientStep(1 / self.move.weight), Polynomial(self.policy.scale / 2), 2
+        )
 
 
 def default() -> Method:

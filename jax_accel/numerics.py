@@ -61,7 +61,9 @@ def when(condition: Array, update: Callable[[T], T], value: T) -> T:
     Under `vmap`, `lax.cond` always runs both branches. This runs only if some lane needs it.
     """
     return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (jnp.array(False), update(carry[1])), (condition, value)
+        lambda carry: carry[0],
+        lambda carry: (jnp.array(False), update(carry[1])),
+        (condition, value),
     )[1]
 
 

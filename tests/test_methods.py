@@ -77,7 +77,12 @@ def test_paper_constant_is_one_argument_away():
 )
 def test_rate_matching_follows_a_plain_loop(order, solver):
     rows = np.random.default_rng(1).normal(size=(7, 3))
-    eps, N, C, x0 = 0.02, order - 0.5, methods.paper_constant(order, order), np.array([0.5, -1, 0.3])
+    eps, N, C, x0 = (
+        0.02,
+        order - 0.5,
+        methods.paper_constant(order, order),
+        np.array([0.5, -1, 0.3]),
+    )
 
     def model_gradient(s, x):
         series = sum((rows @ s) ** j / math.factorial(j) for j in range(order - 1))

@@ -76,11 +76,14 @@ def _measure_rounding(
     here, eps = face.point, epsilon(size)
     # A variable near zero still needs a nudge that registers beside the data it is added to.
     natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
-    needed = jnp.where(scale > 0, 64 * jnp.abs(here.grad) / scale / scale, jnp.inf)
+    needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
+    needed = jnp.where(scale > 0, needed, jnp.inf)
     nudge = eps**0.75 * size + jnp.minimum(jnp.minimum(eps**0.75 * natural, eps**0.5), needed)
 
     def probe(index: Array, most: list[Array]) -> list[Array]:
-        signs = scatter(size.size, 100 + index // 2, size) * (1 - 2 * (index % 2)).astype(size.dtype)
+        signs = scatter(size.size, 100 + index // 2, size) * (1 - 2 * (index % 2)).astype(
+            size.dtype
+        )
         point = face.evaluate(signs * nudge)
         move = point.x - here.x
         predicted, stiffness = lax.map(product, jnp.stack([move, signs * size]))
@@ -95,12 +98,17 @@ def _measure_rounding(
     most = lax.fori_loop(0, _NOISE_PROBES, probe, least)
     interior = jnp.isfinite(sum(map(jnp.sum, most)))
     value, grad, stiffness = select(interior, most, least)
-    unmodelled = (grad > eps**0.125 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
+    unmodelled = (grad > 0.2 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
     return _Rounding(value, grad, stiffness, unmodelled, interior)
 
 
-def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array) -> Verdict:
-    """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort."""
+def audit(
+    problem: Problem, point: Point, start: Point, tol: Array, steps: Array, active: Array
+) -> Verdict:
+    """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort.
+
+    A `vmap` lane that is not `active` skips the inner loops.
+    """
     face = Face(problem, point)
     here, eps, constrained = face.point, epsilon(point.x), is_constrained(problem.geometry)
     product, balance, counts = local_curvature(face)
@@ -125,7 +133,7 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
         product,
         -here.grad / scale,
         lambda step, residual: jnp.all(jnp.abs(residual) <= target / 8) & jnp.any(step != 0),
-        jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
+        active * jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
     )
     solved = jnp.all(jnp.abs(newton.residual) <= target)
     balanced_grad = jnp.where(live, here.grad / scale, 0)
@@ -151,20 +159,24 @@ def audit(problem: Problem, point: Point, start: Point, tol: Array, steps: Array
     newton_helps = ~within_tol & (change(here, at_step, noise) < 0)
 
     travel = here.x - start.x
-    doubt = _least_curvature(product, balance, travel, unit, jnp.where(stationary, steps, -1))
+    doubt = _least_curvature(
+        product, balance, travel, unit, jnp.where(active & stationary, steps, -1)
+    )
     # A variable without usable curvature is tried along the way it came, or towards the origin.
     jitter = scatter(unit.size, 201, unit)
     retrace = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
     retrace = jnp.where(jnp.abs(travel) > size / 64, travel, retrace)
     retrace = jnp.where(rounding.unmodelled & face.free & ~doubt.negative, retrace, 0)
     direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
+    surveyed = active & jnp.any(direction != 0) & (stationary | ~newton_helps)
     line = when(
-        jnp.any(direction != 0) & (stationary | ~newton_helps),
+        surveyed,
         lambda _: survey(
             face,
             direction,
             noise + stationary * decrement,
             grad_error + stationary * jnp.abs(here.grad),
+            surveyed,
         ),
         Survey.skipped(here),
     )

@@ -79,7 +79,11 @@ def attach_derivatives(
         trusted = outcome.status == Status.CONVERGED
         solve = partial(_solve, outcome.balance, face.free, trusted)
         move = lax.custom_linear_solve(
-            face.hessian_product(), -face.reduce(grad_dot), partial(solve, True), partial(solve, False), symmetric=True
+            face.hessian_product(),
+            -face.reduce(grad_dot),
+            partial(solve, True),
+            partial(solve, False),
+            symmetric=True,
         )
         return (x, value), (face.onto(move), _unless_failed(trusted, value_dot))
 

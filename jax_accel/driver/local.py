@@ -16,7 +16,7 @@ from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_b
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import epsilon, nonzero, scatter
 from jax_accel.protocols import Problem
-from jax_accel.subproblems.cholesky import cholesky_solve, damped_cholesky
+from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.subproblems.conjugate import Conjugate, conjugate_gradients
 from jax_accel.types import Counts, Point, VectorMap
 
@@ -24,7 +24,7 @@ DENSE_SIZE = 256
 
 
 class Balance(NamedTuple):
-    """Scales that give the Hessian rows of size 1, and the factor of a small one in those units.
+    """Scales that give the Hessian rows of size 1, and if it is small, its inverse factor.
 
     A variable with no curvature at all has scale 0.
     """
@@ -55,7 +55,7 @@ class Balance(NamedTuple):
         )
 
     def precondition(self, v: Array) -> Array:
-        return v if self.factor is None else cholesky_solve(self.factor, v)
+        return v if self.factor is None else (self.factor @ v) @ self.factor
 
 
 class Face:
@@ -74,7 +74,10 @@ class Face:
     @property
     def free(self) -> Array:
         """The variables that can be moved."""
-        return self.reduce(scatter(self._x.size, 0, self._x) + 2 * jnp.arange(1, self._x.size + 1)) != 0
+        return (
+            self.reduce(scatter(self._x.size, 0, self._x) + 2 * jnp.arange(1, self._x.size + 1))
+            != 0
+        )
 
     def evaluate(self, move: Array) -> Point:
         """The objective after `move`, kept feasible, with its gradient on the face."""
@@ -100,7 +103,7 @@ def local_curvature(face: Face) -> tuple[VectorMap, Balance, Counts]:
         scale = dense_balance(hessian)
         balanced = hessian / nonzero(scale)[:, None] / nonzero(scale)
         factor, _ = damped_cholesky(balanced, jnp.asarray(16 * epsilon(x), x.dtype))
-        return hessian.__matmul__, Balance(scale, factor), Counts(hessians=1)
+        return hessian.__matmul__, Balance(scale, inverse_factor(factor)), Counts(hessians=1)
 
     def product(v: Array) -> Array:
         return finite(exact(v))

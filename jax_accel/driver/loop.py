@@ -127,7 +127,9 @@ def run(
         current, audits = carry
 
         def due(current: _Run) -> Array:
-            return current.state.halted | (current.watch.settled & (current.steps >= audits.earliest))
+            return current.state.halted | (
+                current.watch.settled & (current.steps >= audits.earliest)
+            )
 
         def unfinished(current: _Run) -> Array:
             return ~due(current) & (current.steps < max_steps)
@@ -142,7 +144,9 @@ def run(
         finite = usable & point.finite & (method.adaptive | ~state.halted)
         audited = finite & due(current) & (audits.status == _RUNNING)
         verdict = when(
-            audited, lambda _: audit(problem, point, start, required, steps), Verdict.skipped(point)
+            audited,
+            lambda _: audit(problem, point, start, required, steps, audited),
+            Verdict.skipped(point),
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))
 
@@ -196,7 +200,9 @@ def run(
     zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x0.dtype)
     first = _Run(state, zero, _Watch.start(start), None if method.adaptive else start, history)
     audits = _Audits(jnp.int32(_RUNNING), zero, zero, infinity, infinity, Balance.empty(x0))
-    last, audits = lax.while_loop(lambda carry: carry[1].status == _RUNNING, attempt, (first, audits))
+    last, audits = lax.while_loop(
+        lambda carry: carry[1].status == _RUNNING, attempt, (first, audits)
+    )
 
     point = last.state.iterate
     if last.best is not None:

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.driver.implicit import attach_derivatives
-from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.driver.loop import run
 from jax_accel.driver.result import Result, Status, Trace
 from jax_accel.driver.sharding import REPLICATED, ExplicitMesh
 from jax_accel.geometry import Geometry
 from jax_accel.geometry.packed import packed
+from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.layout import Layout
 from jax_accel.methods import resolve
 from jax_accel.models.objective import Objective, check_scalar
@@ -111,7 +111,9 @@ def _solve(
         layout = Layout(tree)
 
         def leaves(tree: PyTree) -> list[Array]:
-            return eqx.combine(jax.tree.structure(variables).unflatten(jax.tree.leaves(tree)), fixed)
+            return eqx.combine(
+                jax.tree.structure(variables).unflatten(jax.tree.leaves(tree)), fixed
+            )
 
         result = _solve_packed(
             lambda x: call(leaves(layout.unpack(x)), data),

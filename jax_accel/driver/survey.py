@@ -43,7 +43,7 @@ class Survey(NamedTuple):
         return cls(point, no, no, no, no, jnp.int32(0))
 
 
-def survey(face: Face, direction: Array, noise: Array, slope_noise: Array) -> Survey:
+def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, active: Array) -> Survey:
     """Probe both ways along `direction`, whose length is about that of the variables.
 
     `noise` and `slope_noise` bound the rounding error of the value and of each partial derivative.
@@ -71,9 +71,11 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array) -> Su
         return best, lowest, level, first_rise.at[side].min(jnp.where(flat, _RUNGS, rung))
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)
-    best, lowest, level, first_rise = lax.fori_loop(jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry)
+    best, lowest, level, first_rise = lax.fori_loop(
+        jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry
+    )
     rung = jnp.min(first_rise)
-    one_sided = jnp.max(first_rise) >= jnp.maximum(rung + 2, 1 - _LOWEST)
+    one_sided = active & (jnp.max(first_rise) >= jnp.maximum(rung + 2, 1 - _LOWEST))
     uphill = multiple(jnp.argmin(first_rise), rung)
     asymptote = when(
         one_sided,
@@ -100,7 +102,9 @@ def _has_tail(face: Face, uphill: Array, slope_floor: Array) -> Array:
 
         return lax.fori_loop(0, _BISECTIONS, bisect, (0 * level, 0 * level + 1))[1]
 
-    first, second, third = lax.map(crossing, slope_floor * _LEVELS ** jnp.arange(3, dtype=uphill.dtype))
+    first, second, third = lax.map(
+        crossing, slope_floor * _LEVELS ** jnp.arange(3, dtype=uphill.dtype)
+    )
     even = second - first > 0.6 * (third - second) + 2.0 ** (2 - _BISECTIONS)
     # If the whole slope is squeezed into the far end, the iterates have left it far behind.
     return even | (first == 1)

@@ -1,6 +1,6 @@
 """The acceleration loop that every method with momentum shares.
 
-    x = (A y + a z) / (A + a);   y', slope = step at x;   w' = w - a slope;   z' = to_primal(w')
+x = (A y + a z) / (A + a);   y', slope = step at x;   w' = w - a slope;   z' = to_primal(w')
 """
 
 import dataclasses
@@ -22,7 +22,9 @@ def mirror_step(
     geometry: Geometry, dual: PyTree, slope: PyTree, weight: Scalar
 ) -> tuple[PyTree, PyTree]:
     """The dual point after a step of `weight` against `slope`, and its primal image."""
-    dual = geometry.recenter(jax.tree.map(lambda w, g: w - jnp.asarray(weight, w.dtype) * g, dual, slope))
+    dual = geometry.recenter(
+        jax.tree.map(lambda w, g: w - jnp.asarray(weight, w.dtype) * g, dual, slope)
+    )
     return dual, geometry.to_primal(dual)
 
 
@@ -97,7 +99,9 @@ class Acceleration(Method):
 
         halted = state.halted
         if self.adaptive:
-            restart = ~trial.moved | ~jnp.isfinite(total + weight) | (self.policy.restarts & ~improved)
+            restart = (
+                ~trial.moved | ~jnp.isfinite(total + weight) | (self.policy.restarts & ~improved)
+            )
             at_rest = self._at_rest(iterate.x, problem.geometry, step)
             query, new = select(restart, (iterate.x, at_rest), (query, new))
             halted |= resting & ~trial.moved

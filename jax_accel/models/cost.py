@@ -59,7 +59,11 @@ def arithmetic_cost(operations: float, itemsize: int) -> float:
 
 def _equation_cost(equation: Any) -> float:
     name = equation.primitive.name
-    if name in _FREE or not equation.outvars or any(True for _ in jaxprs_in_params(equation.params)):
+    if (
+        name in _FREE
+        or not equation.outvars
+        or any(True for _ in jaxprs_in_params(equation.params))
+    ):
         return 0
     result = equation.outvars[0]
     itemsize = getattr(getattr(result.aval, "dtype", None), "itemsize", 4)

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.models.balance import dense_balance, probed_balance
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import epsilon, largest, nonzero, scatter
-from jax_accel.subproblems.cholesky import damped_cholesky
+from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.types import Point, Scalar, VectorMap
 
 MAX_FACTOR_SIZE = 1024
@@ -37,11 +36,6 @@ class Curvature(NamedTuple):
         return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 
 
-def _inverse(factor: Array) -> Array:
-    identity = jnp.eye(len(factor), dtype=factor.dtype)
-    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
-
-
 def damped_hessian(
     hessian: Array, here: Point, damping: Array, retry: Scalar = 0.0
 ) -> tuple[Array, Array, Array]:
@@ -58,7 +52,7 @@ def factored(product: VectorMap, here: Point, dtype: jnp.dtype) -> Curvature:
     hessian = apply_to_rows(product, jnp.eye(here.x.size, dtype=dtype))
     damping = jnp.asarray(4 * epsilon(hessian), here.x.dtype)
     scale, factor, _ = damped_hessian(hessian.astype(here.x.dtype), here, damping)
-    return Curvature(scale**-2, _inverse(factor))
+    return Curvature(scale**-2, inverse_factor(factor))
 
 
 def rebalanced(product: VectorMap, diagonal: Array) -> tuple[Array, Array]:
@@ -87,7 +81,7 @@ def sketched(product: VectorMap, diagonal: Array, seed: Array, dtype: jnp.dtype)
     precision = float(jnp.finfo(jnp.float32).eps)
 
     def whiten(gram: Array, rows: Array) -> Array:
-        return _inverse(lax.linalg.cholesky(gram)) @ rows
+        return inverse_factor(lax.linalg.cholesky(gram)) @ rows
 
     core = probes @ images.T
     root = whiten(core + precision * jnp.trace(core) * identity, images)

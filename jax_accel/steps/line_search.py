@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import reconcile, select
+from jax_accel.numerics import reconcile, select, value_noise
 from jax_accel.types import Point
 
 _MAX_TRIALS = 30
@@ -65,12 +65,19 @@ def _beyond(low: _Sample, new: _Sample, count: Array) -> Array:
 
 
 def line_search(
-    objective: Objective, here: Point, direction: Array, slope: Array, flatten: float, active: Array
+    objective: Objective,
+    here: Point,
+    direction: Array,
+    slope: Array,
+    flatten: float,
+    active: Array,
+    negligible: Array | bool = False,
 ) -> Searched:
     """Find a sufficient decrease along `direction` that leaves at most `flatten` of the `slope`.
 
     A trial with a non-finite value or gradient is rejected. Only the latest trial is stored, so a
-    search that runs out of trials evaluates its best one again.
+    search that runs out of trials evaluates its best one again. A `negligible` step is judged
+    by its value alone, since its slopes are rounding errors.
     """
 
     def iterate(carry: _Carry) -> _Carry:
@@ -81,6 +88,7 @@ def line_search(
         new = _Sample(t, rise / -slope, ahead / -slope)
         lower = (new.rise <= -_SUFFICIENT * t) & (new.rise <= carry.low.rise)
         done = carry.final | (lower & (new.slope >= -flatten))
+        done |= negligible & (rise <= value_noise(here.value))
         low, high = select(lower, (new, carry.high), (carry.low, new))
         tries = count.astype(t.dtype)
         t = jnp.where(high.t < jnp.inf, _between(low, high, tries), _beyond(carry.low, new, tries))

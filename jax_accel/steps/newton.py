@@ -5,7 +5,7 @@ from jax import Array
 
 from jax_accel.models.curvature import damped_hessian
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon
+from jax_accel.numerics import epsilon, largest
 from jax_accel.protocols import Trial
 from jax_accel.steps.line_search import line_search
 from jax_accel.subproblems.cholesky import cholesky_solve
@@ -22,6 +22,7 @@ def newton_step(
     damping = jnp.maximum(damping, 4 * epsilon(damping))
     scale, factor, damping = damped_hessian(hessian, here, damping, retry)
     direction = -cholesky_solve(factor, here.grad / scale) / scale
-    found = line_search(objective, here, direction, here.grad @ direction, 0.25, active)
+    negligible = largest(scale * direction) < epsilon(scale) ** 0.8 * largest(scale * here.x)
+    found = line_search(objective, here, direction, here.grad @ direction, 0.25, active, negligible)
     trial = Trial(found.point, found.point.grad, Counts(found.count, hessians=1), found.t > 0)
     return trial, jnp.where(found.t < 0.25, jnp.minimum(4 * damping, 1), damping / 8)

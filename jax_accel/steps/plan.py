@@ -55,7 +55,9 @@ def choose_plan(objective: Objective) -> Plan:
     per_pair = traffic_cost(5 * size * pair_dtype(x).itemsize)
     memory = min(memory, max(int(0.25 * (gradient + _STEP_OVERHEAD) / per_pair), _MIN_MEMORY))
     step = gradient + overhead + memory * per_pair
-    secant = Plan(memory, 0, stride=1 if gradient + _STEP_OVERHEAD > 2 * overhead or rank == size else 4)
+    secant = Plan(
+        memory, 0, stride=1 if gradient + _STEP_OVERHEAD > 2 * overhead or rank == size else 4
+    )
     if rank == 0:
         return secant
 

@@ -115,6 +115,7 @@ def _maintain(
     """The occasional work: starting afresh, and buying curvature."""
     fresh, count, dense = state.decrease == 0, state.pairs.count, plan.rank == here.x.size
     reviewing = (count % review_period(plan.price) == 0) & ((count > 0) | (plan.price < 1.5))
+    reviewing &= active
     one = jnp.ones_like(state.decrease)
 
     def buy_diagonal(stock: _Stock) -> _Stock:
@@ -145,7 +146,9 @@ def _maintain(
         # With nothing known of the curvature, try a step of length 1, or a tenth of x.
         length = jnp.maximum(norm(here.x) / 10, 1)
         boost = length / nonzero(norm(metric.curvature.diagonal * here.grad))
-        metric = Metric(metric.curvature, metric.bought & ~fresh, select(fresh, boost, metric.boost))
+        metric = Metric(
+            metric.curvature, metric.bought & ~fresh, select(fresh, boost, metric.boost)
+        )
         stock = _Stock(metric, live & ~fresh, counts)
         reviewed, wanted = review(ledger, state.decrease, plan.price)
         if not dense:
@@ -155,5 +158,9 @@ def _maintain(
         return stock, select(reviewing, reviewed, ledger._replace(checkpoint=state.decrease))
 
     carry = _Stock(state.metric, state.pairs.live, Counts().plus()), state.ledger
-    (metric, live, counts), ledger = when(active & (fresh | reviewing | (count == 1)), maintain, carry)
-    return state._replace(pairs=state.pairs._replace(live=live), metric=metric, ledger=ledger), counts
+    (metric, live, counts), ledger = when(
+        reviewing | (active & (fresh | (count == 1))), maintain, carry
+    )
+    return state._replace(
+        pairs=state.pairs._replace(live=live), metric=metric, ledger=ledger
+    ), counts

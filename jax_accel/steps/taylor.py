@@ -121,7 +121,9 @@ class AdaptiveTaylorStep(Step):
             # A factor of 2 in the length of a step is 2^(p-1) in its weight.
             doubling = 2.0 ** (self.order - 1)
             # A model whose regulariser dominates undersells the step, and can be far bolder.
-            relaxed = jnp.where(ratio > 1.2, doubling**-1.5, jnp.where(ratio > 0.7, 1 / doubling, 1))
+            relaxed = jnp.where(
+                ratio > 1.2, doubling**-1.5, jnp.where(ratio > 0.7, 1 / doubling, 1)
+            )
             factor = jnp.where(accepted, relaxed, doubling)
             return Attempt(point, accepted, weight * factor, counts.plus(Counts(1)))
 

@@ -34,6 +34,16 @@ def cholesky_solve(factor: Array, vector: Array) -> Array:
     return jnp.stack(x)
 
 
+def inverse_factor(factor: Array) -> Array:
+    """L⁻¹, so that later solves are products.
+
+    Those are faster, and safe to run side by side. Two batched LAPACK calls at once can each wait
+    for the other's thread, which hangs a `vmap` on a machine with two cores.
+    """
+    identity = jnp.eye(len(factor), dtype=factor.dtype)
+    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+
+
 def damped_cholesky(matrix: Array, damping: Array, retry: Scalar = 0.0) -> tuple[Array, Array]:
     """Factor a balanced `matrix` plus a multiple of the identity, at least `damping`.
 

@@ -46,7 +46,10 @@ def conjugate_gradients(
         x, residual = select(
             blocked,
             (state.x, state.residual),
-            (state.x + energy / curvature * direction, state.residual - energy / curvature * curved),
+            (
+                state.x + energy / curvature * direction,
+                state.residual - energy / curvature * curved,
+            ),
         )
         return Conjugate(x, residual, direction, blocked, state.count + 1), energy
 

@@ -122,8 +122,12 @@ def _step(
     with jax.default_matmul_precision("highest"):
         if is_constrained(geometry) and fun is not None:
             # Outside the set, the caller's first gradient belongs to the wrong point.
-            here = when(state.counts.gradients == 0, lambda _: objective.evaluate(state.query), here)
-        state = method.step(Problem(objective, geometry), state._replace(halted=jnp.array(False)), here)
+            here = when(
+                state.counts.gradients == 0, lambda _: objective.evaluate(state.query), here
+            )
+        state = method.step(
+            Problem(objective, geometry), state._replace(halted=jnp.array(False)), here
+        )
     stored = jax.tree.map(lambda array, used: array.at[_corner(used)].set(used), stored, state)
     query = state.iterate.x if state.query is None else state.query
     return layout.unpack(query), MethodState(layout.unpack(state.iterate.x), stored)

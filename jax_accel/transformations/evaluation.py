@@ -25,7 +25,9 @@ def eval_params(state: PyTree, params: PyTree) -> PyTree:
     """
     found = list(filter(_is_ours, jax.tree.leaves(state, is_leaf=_is_ours)))
     if not found:
-        raise ValueError("The state holds no jax_accel transformation; is it the right optimizer's?")
+        raise ValueError(
+            "The state holds no jax_accel transformation; is it the right optimizer's?"
+        )
 
     def mask(own: PyTree, x: PyTree) -> PyTree:
         return own if _is_masked(own) else x

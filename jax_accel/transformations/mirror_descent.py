@@ -82,7 +82,9 @@ def accelerated_mirror_descent(
 
     def init(params: PyTree) -> MirrorDescentState:
         start = potential.repair(widened(params))
-        exact = jax.tree.all(jax.tree.map(lambda a, b: a.dtype == jnp.result_type(b), start, params))
+        exact = jax.tree.all(
+            jax.tree.map(lambda a, b: a.dtype == jnp.result_type(b), start, params)
+        )
         derived = exact and isinstance(potential, Euclidean)
         return MirrorDescentState(
             count=jnp.zeros((), jnp.int32),

@@ -36,7 +36,9 @@ SOLVABLE = {
     "rosenbrock": Landscape(
         lambda a, b: 100 * (b - a**2) ** 2 + (1 - a) ** 2, [(-1.2, 1), (0, 0)], near(1, 1)
     ),
-    "zero value at the start": Landscape(lambda a, b: a**2 + b**2 - 2, [(1, 1), (0, 0)], near(0, 0)),
+    "zero value at the start": Landscape(
+        lambda a, b: a**2 + b**2 - 2, [(1, 1), (0, 0)], near(0, 0)
+    ),
     "one zero variable": Landscape(
         lambda a, b: jnp.cosh(a - 2) + 3 * b**2 + b**4, [(0, 1), (0, 0)], near(2, 0)
     ),
@@ -81,7 +83,9 @@ SOLVABLE = {
         lambda a, b: abs(a + b - 1.4),
     ),
     "unused variable": Landscape(lambda a, b: (a - 1) ** 2, [(0, 4)], lambda a, b: abs(a - 1)),
-    "huber from afar": Landscape(lambda a, b: huber(a - 1) + huber(b - 2), [(1e4, -300)], near(1, 2)),
+    "huber from afar": Landscape(
+        lambda a, b: huber(a - 1) + huber(b - 2), [(1e4, -300)], near(1, 2)
+    ),
     "squared hinge": Landscape(
         lambda a, b: jnp.maximum(1 - a, 0) ** 2 + (b - 1) ** 2,
         [(0, 0), (3, 0)],
@@ -96,7 +100,9 @@ UNBOUNDED = {
     "separable logistic": Landscape(
         lambda a, b: softplus(-a - b) + softplus(b - 2 * a) + softplus(-a), [(0, 0)]
     ),
-    "one separable feature": Landscape(lambda a, b: softplus(a) + softplus(-2 * a) + softplus(-b), [(0, 0)]),
+    "one separable feature": Landscape(
+        lambda a, b: softplus(a) + softplus(-2 * a) + softplus(-b), [(0, 0)]
+    ),
     "reciprocal": Landscape(lambda a, b: 1 / (1 + a**2) + (b - 1) ** 2, [(1, 0)]),
 }
 

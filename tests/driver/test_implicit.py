@@ -54,14 +54,18 @@ def test_ill_conditioned_ridge_matches_its_closed_form(size, dtype):
     actual = jax.jit(jax.grad(solve, (0, 2)))(*map(dtype, (1e-5, features, targets)))
 
     for got, expected in zip(actual, jax.grad(exact, (0, 2))(1e-5, features, targets), strict=True):
-        assert np.linalg.norm(got - expected) <= 2e4 * np.finfo(dtype).eps * np.linalg.norm(expected)
+        assert np.linalg.norm(got - expected) <= 2e4 * np.finfo(dtype).eps * np.linalg.norm(
+            expected
+        )
 
 
 def test_failures_give_nan_in_their_own_lane_only():
     def solve(t, kind):
         def fun(x):
             regular, duplicate = jnp.sum((x - t) ** 2), (x[0] + x[1] - t) ** 2
-            return jnp.select([kind == 0, kind == 1], [regular, duplicate], x[0] ** 2 + t * jnp.exp(x[1]))
+            return jnp.select(
+                [kind == 0, kind == 1], [regular, duplicate], x[0] ** 2 + t * jnp.exp(x[1])
+            )
 
         result = ja.minimize(fun, jnp.zeros(2))
         return jnp.stack([result.x[0], result.x.sum(), result.fun])

@@ -19,7 +19,9 @@ def bowl(x):
     return jnp.sum((x - 1) ** 2)
 
 
-@pytest.mark.parametrize("x0", [0, 0.0, np.int32(0), np.array(0), [0, 0], [0.5, 2], np.zeros(2, int)])
+@pytest.mark.parametrize(
+    "x0", [0, 0.0, np.int32(0), np.array(0), [0, 0], [0.5, 2], np.zeros(2, int)]
+)
 def test_numbers_of_any_kind_start_a_floating_point_solve(x0):
     result = ja.minimize(bowl, x0)
 
@@ -37,7 +39,9 @@ def test_a_mixed_tree_keeps_its_structure_and_dtypes_and_reports_its_own_aux():
     }
 
     def fun(p, wide, power, name):
-        value = bowl(3 * p["narrow"]) + (p[name][0] - wide) ** power + abs(p["complex"] - 1 - 2j) ** 2
+        value = (
+            bowl(3 * p["narrow"]) + (p[name][0] - wide) ** power + abs(p["complex"] - 1 - 2j) ** 2
+        )
         return value, {"seen": p["narrow"], "count": 7}
 
     result = ja.minimize(fun, x0, (np.float64(0.1), 2, "single"), has_aux=True)
@@ -46,7 +50,9 @@ def test_a_mixed_tree_keeps_its_structure_and_dtypes_and_reports_its_own_aux():
     assert result.x.pop("label") == x0.pop("label")
     chex.assert_trees_all_equal_shapes_and_dtypes(result.x, x0)
     np.testing.assert_array_equal(result.x["narrow"], jnp.bfloat16(1 / 3))
-    np.testing.assert_allclose([result.x["single"][0], result.x["complex"]], [0.1, 1 + 2j], rtol=1e-6)
+    np.testing.assert_allclose(
+        [result.x["single"][0], result.x["complex"]], [0.1, 1 + 2j], rtol=1e-6
+    )
     np.testing.assert_array_equal(result.aux["seen"], result.x["narrow"].astype(np.float32))
     assert result.fun == pytest.approx(2 * (3 * float(jnp.bfloat16(1 / 3)) - 1) ** 2, rel=1e-3)
 
@@ -74,7 +80,9 @@ def test_sparse_data_in_args():
     targets = rng.normal(size=3000)
 
     result = ja.minimize(
-        lambda w, a, b: jnp.sum((a @ w - b) ** 2), np.zeros(40), (sparse.BCOO.fromdense(dense), targets)
+        lambda w, a, b: jnp.sum((a @ w - b) ** 2),
+        np.zeros(40),
+        (sparse.BCOO.fromdense(dense), targets),
     )
 
     assert result.success
@@ -90,7 +98,9 @@ reverse_only_exp.defvjp(lambda x: (reverse_only_exp(x),) * 2, lambda y, g: (y * 
 
 
 def on_host(x):
-    return jax.pure_callback(np.exp, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="expand_dims")
+    return jax.pure_callback(
+        np.exp, jax.ShapeDtypeStruct(x.shape, x.dtype), x, vmap_method="expand_dims"
+    )
 
 
 host_exp = jax.custom_vjp(on_host)
@@ -126,7 +136,9 @@ def test_new_data_does_not_trace_or_compile_again():
 
     for center, ridge, rate in (1.0, 1.0, 0.1), (3.0, 0.5, 0.2):
         method = ja.methods.nesterov(rate)
-        result = ja.minimize(fun, np.zeros(2), (np.full(2, center), ridge), method=method, tol=rate / 1e9)
+        result = ja.minimize(
+            fun, np.zeros(2), (np.full(2, center), ridge), method=method, tol=rate / 1e9
+        )
 
         np.testing.assert_allclose(result.x, center / (1 + ridge), rtol=2e-10)
     assert len(traces) == 1
@@ -148,7 +160,11 @@ def test_new_data_does_not_trace_or_compile_again():
         ({"max_steps": 10**9, "trace": True}, ValueError, "trace=False"),
         ({"method": "BFGS"}, TypeError, "jax_accel.methods"),
         ({"geometry": ja.geometry.Simplex}, TypeError, "must be an instance"),
-        ({"method": ja.methods.descent(3), "geometry": ja.geometry.Simplex()}, ValueError, "order 2"),
+        (
+            {"method": ja.methods.descent(3), "geometry": ja.geometry.Simplex()},
+            ValueError,
+            "order 2",
+        ),
         (
             {"method": ja.methods.rate_matching(3, 0.1), "geometry": ja.geometry.Euclidean()},
             ValueError,

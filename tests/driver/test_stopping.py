@@ -37,7 +37,9 @@ def test_solves_at_any_scale_and_offset(name, size, dtype):
 
 
 @every_setting
-@pytest.mark.parametrize("name", ["quadratic", "rosenbrock", "saddle", "duplicate columns", "barrier"])
+@pytest.mark.parametrize(
+    "name", ["quadratic", "rosenbrock", "saddle", "duplicate columns", "barrier"]
+)
 def test_solves_in_units_from_1e_minus_4_to_1e4(name, size, dtype):
     units = np.random.default_rng(0).permutation(np.geomspace(1e-4, 1e4, size)).reshape(2, -1)
 
@@ -61,7 +63,9 @@ def test_reports_that_there_is_no_minimizer(name, size, dtype):
 
 @every_setting
 @settings(max_examples=120)
-@given(st.sampled_from([name for name in LANDSCAPES if name != "plateau"]), st.integers(0, 2**32 - 1))
+@given(
+    st.sampled_from([name for name in LANDSCAPES if name != "plateau"]), st.integers(0, 2**32 - 1)
+)
 def test_success_always_means_a_minimizer(size, dtype, name, seed):
     rng = np.random.default_rng(seed)
     disguise = {
@@ -70,7 +74,9 @@ def test_success_always_means_a_minimizer(size, dtype, name, seed):
         "units": 10 ** rng.uniform(-2, 2, (2, size // 2)),
     }
 
-    result, x = solve(name, rng.uniform(0.1, 3, 2) + (name == "start against a barrier"), size, dtype, **disguise)
+    result, x = solve(
+        name, rng.uniform(0.1, 3, 2) + (name == "start against a barrier"), size, dtype, **disguise
+    )
 
     assert result.success or name not in SOLVABLE
     assert at_minimizer(LANDSCAPES[name], x, dtype) or not result.success
@@ -106,7 +112,9 @@ def fit(features, labels, tol=None):
     def loss(w):
         return jnp.mean(jax.nn.softplus(-labels * (features @ w))) + 1e-3 * w @ w
 
-    return ja.minimize(loss, jnp.zeros(features.shape[1], features.dtype), tol=tol, trace=True, max_steps=300)
+    return ja.minimize(
+        loss, jnp.zeros(features.shape[1], features.dtype), tol=tol, trace=True, max_steps=300
+    )
 
 
 def classification(seed, rows=400, columns=30):
@@ -134,7 +142,9 @@ def test_default_reaches_the_accuracy_of_the_dtype_in_any_order_of_the_variables
         result = fit(features[:, order].astype(dtype), labels.astype(dtype))
 
         assert result.success
-        assert np.abs(result.x - expected).max() < 500 * np.finfo(dtype).eps * np.abs(expected).max()
+        assert (
+            np.abs(result.x - expected).max() < 500 * np.finfo(dtype).eps * np.abs(expected).max()
+        )
 
 
 @settings(max_examples=10)
@@ -199,7 +209,9 @@ def test_divergence_returns_the_best_point_and_a_limit_the_last():
     assert slow.fun == slow.trace.fun[-1]
 
 
-@pytest.mark.parametrize("method", [ja.methods.accelerated(), ja.methods.accelerated(3)], ids=["2", "3"])
+@pytest.mark.parametrize(
+    "method", [ja.methods.accelerated(), ja.methods.accelerated(3)], ids=["2", "3"]
+)
 def test_momentum_survives_overflow_and_leaving_the_domain(method):
     def fun(x):
         return jnp.exp(x[0]) - 50 * x[0] + 100 * x[1] - jnp.log(x[1])

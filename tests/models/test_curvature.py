@@ -46,7 +46,11 @@ def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
         (logistic(40_000, 5), True, 0.15),
         (logistic(500, 5), False, 1e-5),
         (logistic(40_000, 5, lambda m: jnp.cumsum(m) / 1e4), False, 1e-4),
-        (lambda w: jax.lax.fori_loop(0, 3, lambda _, s: jnp.cosh(s / 9 + w @ w), 0.0), False, 1e-14),
+        (
+            lambda w: jax.lax.fori_loop(0, 3, lambda _, s: jnp.cosh(s / 9 + w @ w), 0.0),
+            False,
+            1e-14,
+        ),
     ],
     ids=["tall", "short", "rows interact", "inner loop"],
 )
@@ -101,7 +105,9 @@ def test_plan_buys_the_curvature_that_is_cheap(fun, size, secant, rank):
 
 def test_default_buys_a_sketch_when_progress_is_slow_and_gains_by_it():
     rng = np.random.default_rng(0)
-    features = rng.normal(size=(3000, 100)) / np.arange(1, 101) ** 1.5 @ rng.normal(size=(100, 1100))
+    features = (
+        rng.normal(size=(3000, 100)) / np.arange(1, 101) ** 1.5 @ rng.normal(size=(100, 1100))
+    )
 
     def run(features, method):
         def fun(w):

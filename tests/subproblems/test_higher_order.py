@@ -21,7 +21,9 @@ def test_step_matches_brute_force_on_the_explicit_polynomial(order, solver):
     @jax.jit
     def minimize(weight):
         objective = Objective(lambda x: jnp.sum(jnp.exp(rows @ x)), jnp.zeros(3))
-        return TaylorModel(objective, objective.evaluate(jnp.zeros(3)), order, solver).minimize(weight)
+        return TaylorModel(objective, objective.evaluate(jnp.zeros(3)), order, solver).minimize(
+            weight
+        )
 
     for weight in 10.0, 300.0, 1e6:
         step, value, _ = minimize(weight)

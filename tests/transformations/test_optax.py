@@ -97,7 +97,9 @@ def test_restart_converges_linearly():
 
     def error(restart):
         optimizer = ja.accelerated_mirror_descent(problem.step_size, restart=restart)
-        return np.abs(train(optimizer, problem.fun, problem.x0, 500)[1][-1] - problem.solution).max()
+        return np.abs(
+            train(optimizer, problem.fun, problem.x0, 500)[1][-1] - problem.solution
+        ).max()
 
     assert error(True) < 1e-11 < 1e-7 < error(False)
 
@@ -114,7 +116,9 @@ def test_mirror_descent_stays_on_the_simplex_and_meets_the_entropy_bound(dtype):
 
     assert np.all(queries > 0)
     np.testing.assert_allclose(queries.sum(axis=1), 1, atol=1e-5)
-    assert np.all(jax.vmap(fun)(averaged) - fun(np.array([0.65, 0.35, 0])) <= 4 * np.log(3) / k / (k + 1))
+    assert np.all(
+        jax.vmap(fun)(averaged) - fun(np.array([0.65, 0.35, 0])) <= 4 * np.log(3) / k / (k + 1)
+    )
 
 
 def test_adaptive_method_on_the_simplex_repairs_its_start():
@@ -144,13 +148,18 @@ def test_eval_params_merges_the_parts_of_a_partition():
 
     _, averaged = train(optimizer, fun, start, 150)
 
-    chex.assert_trees_all_close(last(averaged), {"mix": np.array([0.7, 0.3]), "a": 2, "b": 0}, atol=1e-7)
+    chex.assert_trees_all_close(
+        last(averaged), {"mix": np.array([0.7, 0.3]), "a": 2, "b": 0}, atol=1e-7
+    )
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32])
 @pytest.mark.parametrize(
     "optimizer",
-    [ja.accelerated_mirror_descent(optax.constant_schedule(0.1)), ja.to_optax(methods.nesterov(0.1))],
+    [
+        ja.accelerated_mirror_descent(optax.constant_schedule(0.1)),
+        ja.to_optax(methods.nesterov(0.1)),
+    ],
     ids=["mirror_descent", "to_optax"],
 )
 def test_a_donated_loop_traces_once_and_keeps_dtypes(optimizer, dtype):
