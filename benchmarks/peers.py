@@ -15,12 +15,12 @@ import optax
 import optimistix
 import scipy.optimize
 
-MAX_STEPS = 5000
-PATIENCE_SECONDS = 5
+MAX_STEPS = 3000
+PATIENCE_SECONDS = 3
 MAX_DENSE_SIZE = 1000
 
 
-def optax_lbfgs(case, memory):
+def optax_lbfgs(case, memory, max_steps=MAX_STEPS):
     solver = optax.lbfgs(memory_size=memory)
 
     @jax.jit
@@ -35,7 +35,7 @@ def optax_lbfgs(case, memory):
             return optax.apply_updates(x, updates), state, steps + 1
 
         def unfinished(carry):
-            return (optax.tree.get(carry[1], "value") > target) & (carry[2] < MAX_STEPS)
+            return (optax.tree.get(carry[1], "value") > target) & (carry[2] < max_steps)
 
         x, state, steps = jax.lax.while_loop(unfinished, step, (x0, solver.init(x0), 0))
         return optax.tree.get(state, "value"), steps, x
@@ -43,7 +43,7 @@ def optax_lbfgs(case, memory):
     return partial(solve, case.x0, case.args)
 
 
-def optimistix_solver(case, solver):
+def optimistix_solver(case, solver, max_steps=MAX_STEPS):
     @jax.jit
     def solve(x0, args, target):
         def fun(x, _):
@@ -61,7 +61,7 @@ def optimistix_solver(case, solver):
         def unfinished(carry):
             _, state, steps = carry
             # Each step is one trial of the line search, hence the higher limit.
-            return ((steps == 0) | (state.f_info.f > target)) & (steps < 2 * MAX_STEPS)
+            return ((steps == 0) | (state.f_info.f > target)) & (steps < 2 * max_steps)
 
         x, state, steps = jax.lax.while_loop(unfinished, step, (x0, state, 0))
         return state.f_info.f, steps, x

@@ -15,6 +15,7 @@ from benchmarks.peers import optax_lbfgs, optimistix_solver
 from benchmarks.problems import Case
 from benchmarks.timing import command_line, header, row
 
+MAX_STEPS = 5000
 SCIPY = {
     "BFGS": {"gtol": 1e-14},
     "L-BFGS-B": {"gtol": 0, "ftol": 0, "maxfun": 10**5},
@@ -38,7 +39,7 @@ def solvers(fun, args):
                     hess=(lambda x: np.array(hessian(x, *args))) if "trust" in method else None,
                     method=method,
                     callback=latest.append,
-                    options={"maxiter": 5000, **SCIPY[method]},
+                    options={"maxiter": MAX_STEPS, **SCIPY[method]},
                 )
             except ValueError:  # a non-finite Hessian
                 return latest[-1]
@@ -51,8 +52,10 @@ def solvers(fun, args):
 
     case = Case(fun, None, args)
     return {f"scipy {method}": with_scipy(method) for method in SCIPY} | {
-        "optax.lbfgs": compiled(optax_lbfgs(case, 10)),
-        "optimistix BFGS": compiled(optimistix_solver(case, optimistix.BFGS(rtol=0, atol=0))),
+        "optax.lbfgs": compiled(optax_lbfgs(case, 10, MAX_STEPS)),
+        "optimistix BFGS": compiled(
+            optimistix_solver(case, optimistix.BFGS(rtol=0, atol=0), MAX_STEPS)
+        ),
     }
 
 

@@ -15,14 +15,16 @@ GAP = 1e-9
 
 
 def contenders(case, target):
-    """The peers that reach `target` and are within twice the fastest's time."""
+    """The peers that reach `target` and are within 1.5 times the fastest's time."""
     runs, times = {}, {}
     for name, peer in peers(case).items():
         # SciPy takes a Python number; a JAX peer is spared converting one at every call.
         runs[name] = partial(peer, target if "scipy" in name else jnp.asarray(target))
         if runs[name]()[0] <= target:
-            times[name] = min(once(runs[name]) for _ in range(1 if case.x0.size > 2000 else 2))
-    return {name: runs[name] for name in times if times[name] <= 2 * min(times.values())}
+            times[name] = once(runs[name])
+            if times[name] < 100:
+                times[name] = min(once(runs[name]) for _ in range(3))
+    return {name: runs[name] for name in times if times[name] <= 1.5 * min(times.values())}
 
 
 def measure(name, case):
@@ -40,10 +42,12 @@ def measure(name, case):
     steps = int(np.argmax(values <= target))
     stopped = jax.jit(lambda x0, args: ja.minimize(case.fun, x0, args, tol=0.0, max_steps=steps))
     assert stopped(case.x0, case.args).fun <= target
-    times = side_by_side({"ours": partial(stopped, case.x0, case.args)} | contenders(case, target))
+    times = side_by_side(
+        {"ours": partial(stopped, case.x0, case.args)} | contenders(case, target), 3
+    )
     ours, fastest = times.pop("ours"), min(times, key=times.get)
     ratio = times[fastest] / ours
-    whole = side_by_side({"default": default}, rounds=3)["default"]
+    whole = min(once(default), once(default))
     cells = figure(ours), fastest, figure(times[fastest]), f"{ratio:.2f}", figure(whole)
     row(name, f"{case.x0.size:,}", *cells, f"{first_call / 1000:.1f}")
     return ratio

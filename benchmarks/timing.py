@@ -41,6 +41,9 @@ def side_by_side(runs: dict, rounds: int = 5, slot_ms: float = 100) -> dict:
     samples = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
+            # Let the previous solver's threads stop spinning, and bring this one's data back.
+            time.sleep(0.05)
+            once(run)
             times = [once(run)]
             while sum(times) < slot_ms:
                 times.append(once(run))

@@ -52,7 +52,8 @@ class _RateMatching(Acceleration):
     def for_geometry(self, geometry: Geometry | None) -> Method:
         if self.degree > 2 or not is_constrained(geometry):
             return super().for_geometry(geometry)
-        assert isinstance(self.move, TaylorStep) and isinstance(self.policy, Polynomial)
+        assert isinstance(self.move, TaylorStep)
+        assert isinstance(self.policy, Polynomial)
         return Acceleration(
             GradientStep(1 / self.move.weight), Polynomial(self.policy.scale / 2), 2
         )
@@ -199,7 +200,7 @@ def resolve(method: Method | None, geometry: Geometry | None) -> tuple[Method, G
     """What a driver should run, given a user's `method` and `geometry`."""
     if method is not None and not isinstance(method, Method):
         raise TypeError(
-            f"method must be built by a call such as jax_accel.methods.accelerated(), not {method!r}."
+            f"method must come from a call like jax_accel.methods.accelerated(), not {method!r}."
         )
     check_geometry(geometry)
     method = method or default()

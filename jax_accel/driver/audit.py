@@ -129,10 +129,12 @@ def audit(
 
     # The residual must be far below tol, or a flat direction could hide behind a stiff one.
     target = (fine * rounding.stiffness + evaluation_error) / scale
+    # Float64 has digits to spare. Float32 needs a step that is exact below the gradient's noise.
+    target, aim = (16 * target, 16 * target) if eps < 1e-10 else (target, target / 8)
     newton = balance.solve(
         product,
         -here.grad / scale,
-        lambda step, residual: jnp.all(jnp.abs(residual) <= target / 8) & jnp.any(step != 0),
+        lambda step, residual: jnp.all(jnp.abs(residual) <= aim) & jnp.any(step != 0),
         active * jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
     )
     solved = jnp.all(jnp.abs(newton.residual) <= target)
@@ -156,7 +158,7 @@ def audit(
     spent = (decrement <= 16 * noise) | collapsed
     stationary = within_tol | (rounding.interior & jnp.all(quiet) & spent)
     noise = 8 * noise + value_noise(here.value)
-    newton_helps = ~within_tol & (change(here, at_step, noise) < 0)
+    newton_helps = (~stationary | (used > 1 / 4)) & (change(here, at_step, noise) < 0)
 
     travel = here.x - start.x
     doubt = _least_curvature(
@@ -207,7 +209,7 @@ def collapse_ratio(x: Array) -> float:
 
 
 def _follows_ravine(flat: Array, far: Array) -> Array:
-    """Whether a curved, flat valley trades variables that have run `far` against ones that have not.
+    """Whether a curved, flat valley trades variables that ran `far` against ones that did not.
 
     Such a valley, as in x (1 - y) = c with x → ∞, narrows until rounding hides its slope.
     """

@@ -1,4 +1,4 @@
-"""A look at the objective along one line, at every scale, where the quadratic model says nothing."""
+"""A look along one line, at every scale, where the quadratic model says nothing."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Scales d for the variables such that the rows of H / d dᵀ have size near 1, or 0 for a zero row."""
+"""Scales d that give the rows of H / d dᵀ a size near 1. A zero row gets the scale 0."""
 
 import jax.numpy as jnp
 from jax import Array, lax

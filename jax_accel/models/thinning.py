@@ -16,7 +16,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jax_accel.models.cost import TRANSCENDENTAL, equations, shape_of
 from jax_accel.models.objective import Objective
 
-_ROWS_PER_VARIABLE = 24
+# A tenth of the rows is sampled, within these bounds.
+_ROWS_PER_VARIABLE = 16, 48
 _MIN_ROWS = 1024
 
 _CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
@@ -41,7 +42,7 @@ def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
     steps = [step for step, _ in equations(jaxpr) if step.primitive.name not in _CALLS]
     shapes = [[shape_of(v) for v in (*step.invars, *step.outvars)] for step in steps]
     rows = max(length for group in shapes for shape in group for length in (*shape, 1))
-    if rows < 2 * _sample_size(size):
+    if rows < 2 * _sample_size(rows, size):
         return None
     for step, group in zip(steps, shapes, strict=True):
         uses = max((shape.count(rows) for shape in group), default=0)
@@ -50,8 +51,9 @@ def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
     return rows
 
 
-def _sample_size(size: int) -> int:
-    return max(_ROWS_PER_VARIABLE * size, _MIN_ROWS)
+def _sample_size(rows: int, size: int) -> int:
+    fewest, most = _ROWS_PER_VARIABLE
+    return max(min(rows // 10, most * size), fewest * size, _MIN_ROWS)
 
 
 class ThinnedHessian:
@@ -73,7 +75,8 @@ class ThinnedHessian:
         self.rows = None if self._opaque else _data_rows(self._closed.jaxpr, objective.like.size)
         if self.rows is not None:
             # One row from each of many equal runs: safe for sorted and for periodic data.
-            edges = np.linspace(0, self.rows, _sample_size(objective.like.size) + 1).astype(int)
+            count = _sample_size(self.rows, objective.like.size)
+            edges = np.linspace(0, self.rows, count + 1).astype(int)
             self._sample = np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
     def product(self, x: Array, v: Array) -> Array:

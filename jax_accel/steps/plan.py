@@ -63,7 +63,7 @@ def choose_plan(objective: Objective) -> Plan:
 
     if rank == size:
         algebra = arithmetic_cost(size**3, itemsize) + 15 * size**2
-        if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 3 * step:
+        if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 4 * step:
             return Plan(0, rank, 1)
     else:
         algebra = arithmetic_cost(10 * rank**2 * size, itemsize) + 40 * rank * size

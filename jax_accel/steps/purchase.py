@@ -1,6 +1,5 @@
-"""When to buy curvature: once steps have paid for it, while progress is slow, and while it helps."""
+"""When to buy curvature: once steps have paid for it, while progress is slow, while it helps."""
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,8 +7,10 @@ from jax import Array
 
 # The progress, in nats of the predicted decrease, that a purchase is meant to serve, and the steps
 # that this would take with good curvature.
-_HORIZON_NATS, _HORIZON_STEPS = 12, 6
+_HORIZON_NATS, _HORIZON_STEPS = 10, 6
 _MAX_WAIT = 8
+# Many solves end within a few dozen steps, so curvature that costs as much waits until paid in full.
+_DEAR = 20
 
 
 class Ledger(NamedTuple):
@@ -27,7 +28,7 @@ class Ledger(NamedTuple):
 
 def review_period(price: float) -> int:
     """Reviews fall on fixed steps, so that the lanes of a `vmap` buy together."""
-    return max(math.ceil(0.7 * price), 2)
+    return max(round(price * (0.7 if price < _DEAR else 1)), 2)
 
 
 def review(ledger: Ledger, decrease: Array, price: float) -> tuple[Ledger, Array]:

@@ -28,7 +28,7 @@ def conjugate_gradients(
     done: Callable[[Array, Array], Array],
     limit: ArrayLike,
 ) -> Conjugate:
-    """Solve a system whose matrix has norm near 1, until `done(x, residual)` or `limit` products."""
+    """Solve a system of norm near 1, until `done(x, residual)` or `limit` products."""
     unit = nonzero(largest(rhs))
 
     def unfinished(carry: tuple[Conjugate, Array]) -> Array:

@@ -12,7 +12,7 @@ def solve_secular(eigenvalues: Array, linear: Array, weight: Array, power: int) 
     r"""The global minimiser of $c \cdot s + \sum_i \mu_i s_i^2 / 2 + \sigma \|s\|^p / p$.
 
     `eigenvalues` ascend and may be negative. The minimiser is $s = -c / (\mu + \lambda)$ with
-    $\lambda = \sigma \|s\|^{p-2} \ge -\mu_0$. For `power=2` there may be none, and the result is NaN.
+    $\lambda = \sigma \|s\|^{p-2} \ge -\mu_0$. For `power=2` it may not exist, which gives NaN.
     """
     eps = epsilon(linear)
     # A singular convex Hessian has eigenvalues that are negative by rounding alone.

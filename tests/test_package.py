@@ -1,0 +1,24 @@
+import ast
+from pathlib import Path
+
+import jax_accel
+
+LAYERS = [
+    ["types", "validation", "theory", "numerics", "layout", "inputs"],
+    ["geometry", "models", "subproblems"],
+    ["protocols", "policies"],
+    ["steps", "loops"],
+    ["methods"],
+    ["driver", "transformations"],
+]
+
+
+def test_no_module_imports_from_a_later_layer():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    root = Path(jax_accel.__file__).parent
+
+    for path in set(root.rglob("*.py")) - {root / "__init__.py"}:
+        own = depth[path.relative_to(root).parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jax_accel."):
+                assert depth[node.module.split(".")[1]] <= own, (path, node.module)
