@@ -10,7 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.driver.flatness import follows_ravine, least_curvature
 from jax_accel.driver.local import Balance, Face, local_curvature
+from jax_accel.driver.rounding import NOISE_PROBES, collapse_ratio, measure_rounding
 from jax_accel.driver.survey import Survey, survey
 from jax_accel.numerics import (
     change,
@@ -19,15 +21,14 @@ from jax_accel.numerics import (
     nonzero,
     scatter,
     select,
-    tiny,
     typical,
     value_noise,
     when,
 )
 from jax_accel.protocols import Problem, is_constrained
-from jax_accel.types import Counts, Point, VectorMap
+from jax_accel.types import Counts, Point
 
-_NOISE_PROBES = 4
+# Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
 
 
@@ -61,47 +62,6 @@ class Verdict(NamedTuple):
         return cls(no, no, no, no, no, point, zero, zero, Balance.empty(point.x), Counts().plus())
 
 
-class _Rounding(NamedTuple):
-    value: Array
-    grad: Array  # the error of evaluating the gradient
-    stiffness: Array  # |H| |x|: how the gradient responds to relative errors in x
-    unmodelled: Array  # the variables whose curvature predicted next to nothing
-    interior: Array  # whether the objective is finite all around
-
-
-def _measure_rounding(
-    face: Face, product: VectorMap, scale: Array, size: Array, start: Point
-) -> _Rounding:
-    """Nudge the point, and take as rounding whatever the quadratic model fails to predict."""
-    here, eps = face.point, epsilon(size)
-    # A variable near zero still needs a nudge that registers beside the data it is added to.
-    natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
-    needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
-    needed = jnp.where(scale > 0, needed, jnp.inf)
-    nudge = eps**0.75 * size + jnp.minimum(jnp.minimum(eps**0.75 * natural, eps**0.5), needed)
-
-    def probe(index: Array, most: list[Array]) -> list[Array]:
-        signs = scatter(size.size, 100 + index // 2, size) * (1 - 2 * (index % 2)).astype(
-            size.dtype
-        )
-        point = face.evaluate(signs * nudge)
-        move = point.x - here.x
-        predicted, stiffness = lax.map(product, jnp.stack([move, signs * size]))
-        errors = (
-            point.value - here.value - (here.grad + point.grad) @ move / 2,
-            point.grad - here.grad - predicted,
-            stiffness,
-        )
-        return [jnp.maximum(a, jnp.abs(b)) for a, b in zip(most, errors, strict=True)]
-
-    least = [eps * jnp.abs(here.value), jnp.zeros_like(size), scale * (scale * size)]
-    most = lax.fori_loop(0, _NOISE_PROBES, probe, least)
-    interior = jnp.isfinite(sum(map(jnp.sum, most)))
-    value, grad, stiffness = select(interior, most, least)
-    unmodelled = (grad > 0.2 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
-    return _Rounding(value, grad, stiffness, unmodelled, interior)
-
-
 def audit(
     problem: Problem, point: Point, start: Point, tol: Array, steps: Array, active: Array
 ) -> Verdict:
@@ -115,11 +75,11 @@ def audit(
     live, scale = balance.scale > 0, nonzero(balance.scale)
     size = jnp.abs(here.x) + constrained * largest(here.x)
     unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
-    rounding = _measure_rounding(face, product, balance.scale, size, start)
+    rounding = measure_rounding(face, product, balance.scale, size, start)
 
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
-    fine = jnp.maximum(tol**1.5, 4 * eps)
+    fine = jnp.maximum(tol**2, 4 * eps)
     borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
     borrowed += 4 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
@@ -161,7 +121,7 @@ def audit(
     newton_helps = (~stationary | (used > 1 / 4)) & (change(here, at_step, noise) < 0)
 
     travel = here.x - start.x
-    doubt = _least_curvature(
+    doubt = least_curvature(
         product, balance, travel, unit, jnp.where(active & stationary, steps, -1)
     )
     # A variable without usable curvature is tried along the way it came, or towards the origin.
@@ -186,9 +146,9 @@ def audit(
     plateau = line.level & ~jnp.any(live) & (not constrained)
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
-    asymptote |= ~line.level & _follows_ravine(doubt.direction * scale, growth > _FAR)
+    asymptote |= ~line.level & follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
-    products = 2 * _NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
+    products = 2 * NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
     return Verdict(
         converged=stationary & ~refuted,
         asymptote=asymptote,
@@ -199,57 +159,9 @@ def audit(
         decrement=decrement,
         noise=noise,
         balance=balance,
-        counts=counts.plus(Counts(_NOISE_PROBES + 2 + line.evaluations, products=products)),
+        counts=counts.plus(Counts(NOISE_PROBES + 2 + line.evaluations, products=products)),
     )
-
-
-def collapse_ratio(x: Array) -> float:
-    """How far the variables must have shrunk to count as heading for the origin."""
-    return 8 * epsilon(x) ** 0.5
-
-
-def _follows_ravine(flat: Array, far: Array) -> Array:
-    """Whether a curved, flat valley trades variables that ran `far` against ones that did not.
-
-    Such a valley, as in x (1 - y) = c with x → ∞, narrows until rounding hides its slope.
-    """
-    share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)
-    return (share > 0.1) & (share < 0.9)
 
 
 def _unstack(points: Point) -> list[Point]:
     return [Point(*fields) for fields in zip(*points, strict=True)]
-
-
-class _Doubt(NamedTuple):
-    direction: Array  # zero if the curvature is positive in every direction examined
-    negative: Array
-    products: Array
-
-
-def _least_curvature(
-    product: VectorMap, balance: Balance, travel: Array, unit: Array, steps: Array
-) -> _Doubt:
-    """A direction of negative or zero curvature. Negative `steps` skip the search.
-
-    Minimising u·Hu by conjugate gradients either meets negative curvature or wears u down to its
-    part in the null space. Here u is mostly the path travelled, since a flat direction that the
-    iterates moved along may be an asymptote.
-    """
-    size, eps = unit.size, epsilon(unit)
-    live, scale = balance.scale > 0, nonzero(balance.scale)
-    jitter = scatter(size, 200, unit)
-    u = balance.scale * travel
-    u = jnp.where(live, u / nonzero(typical(u)) + jitter / 16, 0)
-    limit = jnp.minimum(2 * size + 4, 20 + steps // 2)
-    found = balance.solve(
-        product,
-        product(u / scale) / scale,
-        lambda part, residual: (largest(u - part) < 1e-3) | (largest(residual) < 64 * eps),
-        jnp.where(steps < 0, 0, limit),
-    )
-    v = jnp.where(found.blocked, found.direction, u - found.x)
-    v = jnp.where(found.blocked | (largest(v) >= 1e-3), v / nonzero(largest(v)) / scale, 0)
-    curvature = v @ product(v) / nonzero(jnp.sum((scale * v) ** 2))
-    direction = jnp.where(curvature < eps**0.75, v / nonzero(largest(v / unit)), 0)
-    return _Doubt(direction, curvature < -(eps**0.5), found.count + 2)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.driver.audit import Verdict, audit, collapse_ratio
+from jax_accel.driver.audit import Verdict, audit
 from jax_accel.driver.local import Balance
 from jax_accel.driver.result import Status
-from jax_accel.numerics import epsilon, largest, nonzero, select, value_noise, when
+from jax_accel.driver.watch import Watch, has_run_away, is_overflowing
+from jax_accel.numerics import epsilon, largest, select, when
 from jax_accel.protocols import Method, Problem, State, is_constrained
 from jax_accel.types import Counts, Point
 
@@ -16,6 +17,8 @@ _RUNNING = -1
 # After this many audits in a row without progress, the audit's own step is tried; after twice as
 # many, the solve has stalled.
 _STRIKES = 2
+# A run shorter than this that meets its limit far from the start may just be on its way.
+_LONG_RUN = 1000
 
 
 class Outcome(NamedTuple):
@@ -27,43 +30,10 @@ class Outcome(NamedTuple):
     balance: Balance
 
 
-class _Watch(NamedTuple):
-    """The evidence, cheap to gather at every step, that an audit is worth its cost."""
-
-    move: Array  # the latest step relative to x
-    least_move: Array
-    quiet: Array  # steps in a row with no visible change in value and no new least move
-    settled: Array
-
-    @classmethod
-    def start(cls, point: Point) -> "_Watch":
-        zero = jnp.zeros_like(point.value)
-        return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.all(point.grad == 0))
-
-    def after(
-        self, old: Point, new: Point, x0: Array, aim: Array, steps: Array, stride: int
-    ) -> "_Watch":
-        eps = epsilon(x0)
-        # Weighting by the gradient makes the ratio independent of units and of scale.
-        weights = jnp.abs(old.grad)
-        move = jnp.sum(weights * jnp.abs(new.x - old.x))
-        size, first_size = jnp.sum(weights * jnp.abs(new.x)), jnp.sum(weights * jnp.abs(x0))
-        move /= nonzero(size + eps * first_size)
-        expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
-        unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
-        unseen |= size < collapse_ratio(x0) * first_size
-        record = move < self.least_move / 2
-        quiet = jnp.where(unseen & ~record, self.quiet + stride, 0)
-        settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
-        settled |= _overflowing(new.value)
-        least_move = jnp.where(record | ~unseen, move, self.least_move)
-        return _Watch(move, least_move, quiet, settled)
-
-
 class _Run(NamedTuple):
     state: State
     steps: Array
-    watch: _Watch
+    watch: Watch
     best: Point | None  # kept only for a method that may raise the objective
     trace: Array | None
 
@@ -107,7 +77,7 @@ def run(
         state = method.step(problem, old, here)
         steps, value = current.steps + 1, state.iterate.value
 
-        def observe(watch: _Watch) -> _Watch:
+        def observe(watch: Watch) -> Watch:
             return watch.after(old.iterate, state.iterate, start.x, aim, steps, stride)
 
         if stride == 1:
@@ -156,14 +126,14 @@ def run(
         stuck = state.halted | (strikes >= _STRIKES)
         rescue = verdict.improved & (stuck | verdict.escaped | (method.adaptive & (aim > 0)))
         stalled = audited & ((state.halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
-        ran_away = _ran_away(start, point)
-        overflowing = ran_away & (_overflowing(point.value) | _overflowing(-largest(point.x)))
+        ran_away = has_run_away(start, point)
+        overflowing = ran_away & (is_overflowing(point.value) | is_overflowing(-largest(point.x)))
         # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
         polish = verdict.converged & rescue & (verdict.decrement < audits.decrement / 4)
         polish &= (aim > 0) & (steps < max_steps - 1)
         converged = verdict.converged & ~polish & ~overflowing
         hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
-        hopeless |= overflowing | (ran_away & (stalled | (steps >= max_steps)))
+        hopeless |= overflowing | (ran_away & (stalled | (steps >= max(max_steps, _LONG_RUN))))
         status = jnp.select(
             [~finite, converged, hopeless, stalled],
             [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
@@ -182,7 +152,7 @@ def run(
                 better = objective.evaluate(better.x)  # the audit's gradient is that on a face
             best = None if current.best is None else better
             trace = record(current, better.value)
-            watch = _Watch.start(better)._replace(settled=polish)
+            watch = Watch.start(better)._replace(settled=polish)
             return _Run(begin(better, counts), steps + 1, watch, best, trace)
 
         audits = _Audits(
@@ -198,7 +168,7 @@ def run(
     history = jnp.full(max_steps + 1, jnp.nan, x0.dtype).at[0].set(start.value) if trace else None
     state = begin(start, Counts(1).plus())._replace(halted=~usable)
     zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x0.dtype)
-    first = _Run(state, zero, _Watch.start(start), None if method.adaptive else start, history)
+    first = _Run(state, zero, Watch.start(start), None if method.adaptive else start, history)
     audits = _Audits(jnp.int32(_RUNNING), zero, zero, infinity, infinity, Balance.empty(x0))
     last, audits = lax.while_loop(
         lambda carry: carry[1].status == _RUNNING, attempt, (first, audits)
@@ -211,15 +181,3 @@ def run(
         )
         point = select(failed, last.best, point)
     return Outcome(point, audits.status, last.steps, last.state.counts, last.trace, audits.balance)
-
-
-def _overflowing(value: Array) -> Array:
-    return value < -(float(jnp.finfo(value.dtype).max) ** 0.8)
-
-
-def _ran_away(start: Point, point: Point) -> Array:
-    """Whether descent has carried the variables or the value beyond all proportion to the start."""
-    eps = epsilon(start.x)
-    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
-    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
-    return (far | deep) & (point.value < start.value)

@@ -9,7 +9,7 @@ from jax import Array
 # that this would take with good curvature.
 _HORIZON_NATS, _HORIZON_STEPS = 10, 6
 _MAX_WAIT = 8
-# Many solves end within a few dozen steps, so curvature that costs as much waits until paid in full.
+# Many solves end within a few dozen steps, so curvature that dear waits until it is paid in full.
 _DEAR = 20
 
 

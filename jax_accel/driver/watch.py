@@ -1,0 +1,55 @@
+"""Cheap signs, read from the iterates, that a solve has settled or run away."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.driver.rounding import collapse_ratio
+from jax_accel.numerics import epsilon, largest, nonzero, value_noise
+from jax_accel.types import Point
+
+
+class Watch(NamedTuple):
+    """The evidence, cheap to gather at every step, that an audit is worth its cost."""
+
+    move: Array  # the latest step relative to x
+    least_move: Array
+    quiet: Array  # steps in a row with no visible change in value and no new least move
+    settled: Array
+
+    @classmethod
+    def start(cls, point: Point) -> "Watch":
+        zero = jnp.zeros_like(point.value)
+        return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.all(point.grad == 0))
+
+    def after(
+        self, old: Point, new: Point, x0: Array, aim: Array, steps: Array, stride: int
+    ) -> "Watch":
+        eps = epsilon(x0)
+        # Weighting by the gradient makes the ratio independent of units and of scale.
+        weights = jnp.abs(old.grad)
+        move = jnp.sum(weights * jnp.abs(new.x - old.x))
+        size, first_size = jnp.sum(weights * jnp.abs(new.x)), jnp.sum(weights * jnp.abs(x0))
+        move /= nonzero(size + eps * first_size)
+        expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
+        unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
+        unseen |= size < collapse_ratio(x0) * first_size
+        record = move < self.least_move / 2
+        quiet = jnp.where(unseen & ~record, self.quiet + stride, 0)
+        settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
+        settled |= is_overflowing(new.value)
+        least_move = jnp.where(record | ~unseen, move, self.least_move)
+        return Watch(move, least_move, quiet, settled)
+
+
+def is_overflowing(value: Array) -> Array:
+    return value < -(float(jnp.finfo(value.dtype).max) ** 0.8)
+
+
+def has_run_away(start: Point, point: Point) -> Array:
+    """Whether descent has carried the variables or the value beyond all proportion to the start."""
+    eps = epsilon(start.x)
+    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
+    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
+    return (far | deep) & (point.value < start.value)
