@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.driver.local import Face
-from jax_accel.numerics import change, select, tiny, when
+from jax_accel.numerics import epsilon, select, tiny, when
 from jax_accel.types import Point
 
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
@@ -62,8 +62,11 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, activ
         t = multiple(side, rung)
         point = face.evaluate(t * direction)
         rise = point.value - start.value
-        fall = change(start, point, noise) + slope_floor * jnp.abs(t)
-        fall = jnp.where((rise < -2 * noise) & (fall < jnp.inf), rise, fall)
+        # Rounding grows with distance, so a small fall in value counts only if the slopes show it.
+        spread = 1 + jnp.abs(t)
+        fall = t * (start.grad + point.grad) @ direction / 2 + slope_floor * jnp.abs(t) * spread
+        fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
+        fall = jnp.where(point.finite & (rise <= noise), fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)

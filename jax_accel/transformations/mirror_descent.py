@@ -99,11 +99,15 @@ def accelerated_mirror_descent(
         slope = descent_slope(updates, params)
         rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
         age, real = optax.safe_increment(state.age), working_dtype(*jax.tree.leaves(slope))
-        before = state.averaged(params)
-        dual, mirror = mirror_step(potential, state.dual, slope, rate * age.astype(real) / 2)
-        iterate = interpolate(before, mirror, 2 / (age.astype(real) + 1))
+        weight, share = rate * age.astype(real) / 2, 2 / (age.astype(real) + 1)
+        dual, mirror = mirror_step(potential, state.dual, slope, weight)
+        if state.iterate is None:
+            # The same average, without the old mirror point, whose buffer can then be reused.
+            _, iterate = mirror_step(potential, params, slope, share * weight)
+        else:
+            iterate = interpolate(state.iterate, mirror, share)
         if restart:
-            uphill = jnp.real(optax.tree.vdot(slope, optax.tree.sub(iterate, before))) > 0
+            uphill = jnp.real(optax.tree.vdot(slope, optax.tree.sub(mirror, iterate))) > 0
             at_rest = 0, potential.to_dual(iterate), iterate
             age, dual, mirror = select(uphill, at_rest, (age, dual, mirror))
         query = interpolate(iterate, mirror, 2 / (age.astype(real) + 2))

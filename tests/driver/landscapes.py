@@ -82,6 +82,11 @@ SOLVABLE = {
         [(0, 0), (5, -1)],
         lambda a, b: abs(a + b - 1.4),
     ),
+    "shift invariant": Landscape(
+        lambda a, b: 0.01 * jnp.logaddexp(a / 0.01, b / 0.01) - 0.3 * a - 0.7 * b,
+        [(0, 0)],
+        lambda a, b: abs(a - b - 0.01 * np.log(3 / 7)),
+    ),
     "unused variable": Landscape(lambda a, b: (a - 1) ** 2, [(0, 4)], lambda a, b: abs(a - 1)),
     "huber from afar": Landscape(
         lambda a, b: huber(a - 1) + huber(b - 2), [(1e4, -300)], near(1, 2)

@@ -220,3 +220,17 @@ def test_momentum_survives_overflow_and_leaving_the_domain(method):
 
     assert result.success
     np.testing.assert_allclose(result.x, [np.log(50), 0.01], rtol=1e-10)
+
+
+def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
+    rng = np.random.default_rng(0)
+    costs = np.sum((rng.random((400, 1, 2)) - rng.beta(2, 3, (300, 2))) ** 2, axis=-1)
+
+    def transport(v):
+        return 0.01 * jnp.mean(jax.nn.logsumexp((v - costs) / 0.01, axis=1)) - jnp.mean(v)
+
+    result = ja.minimize(transport, np.zeros(300))
+
+    assert result.success
+    assert np.abs(result.x).max() < 10
+    assert np.abs(jax.grad(transport)(result.x)).max() < 1e-14
