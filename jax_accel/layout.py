@@ -1,6 +1,7 @@
 """The correspondence between a tree of parameters and one real vector."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,8 @@ class Layout:
     """Packs trees shaped like `tree`. A complex leaf takes its real, then its imaginary parts."""
 
     def __init__(self, tree: PyTree) -> None:
-        leaves, self._structure = jax.tree.flatten(tree)
+        leaves = jax.tree.leaves(tree)
+        self._structure: Any = jax.tree.structure(tree)
         self._leaves = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
         self._sizes = [math.prod(x.shape) * (1 + jnp.iscomplexobj(x)) for x in leaves]
         self.size = sum(self._sizes)

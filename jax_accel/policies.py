@@ -44,7 +44,9 @@ class Polynomial(Policy):
     scale: Scalar
 
     def weight(self, index: Array, total: Array, forecast: Array, degree: int) -> Array:
-        return math.prod((index + i for i in range(degree - 1)), start=self.scale * degree * 1.0)
+        return math.prod(
+            (index + i for i in range(1, degree - 1)), start=index * self.scale * degree
+        )
 
 
 class FixedCredit(Policy):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 PyTree = Any
 Scalar = Array | float
@@ -34,9 +33,9 @@ class Counts(NamedTuple):
         products: directional derivatives of the gradient, such as Hessian-vector products.
     """
 
-    gradients: ArrayLike = 0
-    hessians: ArrayLike = 0
-    products: ArrayLike = 0
+    gradients: Array | int = 0
+    hessians: Array | int = 0
+    products: Array | int = 0
 
     def plus(self, *others: "Counts") -> "Counts":
         """The sum, as int32 arrays."""

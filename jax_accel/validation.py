@@ -30,7 +30,10 @@ def check_order(order: object) -> int:
 
 def check_number(name: str, value: object, low: float = 0, *, inclusive: bool = False) -> None:
     """Require a finite real scalar above `low`. Of a traced value, only the shape is checked."""
-    if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or np.ndim(value) != 0:
+    if (
+        not isinstance(value, numbers.Real | np.ndarray | jax.Array)
+        or getattr(value, "ndim", 0) != 0
+    ):
         raise TypeError(f"{name} must be a real scalar, but got {value!r}.")
     if isinstance(value, jax.core.Tracer):
         return

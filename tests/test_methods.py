@@ -172,7 +172,7 @@ def test_adaptive_momentum_never_raises_its_energy(method, order):
         return potential.divergence(problem.solution, potential.to_primal(dual))
 
     energy = momentum.total * gaps + jax.vmap(distance)(centers, momentum.dual)
-    same_round = (momentum.index[1:] > 1) & (gaps[1:] > 1e-9)
+    same_round = (momentum.age[1:] > 1) & (gaps[1:] > 1e-9)
     assert np.sum(same_round) > 10
     assert np.all(np.diff(energy)[same_round] <= 1e-9 * energy[0])
     assert np.all(np.diff(gaps) <= 1e-12)

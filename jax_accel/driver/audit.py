@@ -148,7 +148,7 @@ def audit(
     asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
     asymptote |= ~line.level & follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
-    products = 2 * NOISE_PROBES + newton.count + doubt.products if balance.factor is None else 0
+    products = 2 * NOISE_PROBES + newton.products + doubt.products if balance.factor is None else 0
     return Verdict(
         converged=stationary & ~refuted,
         asymptote=asymptote,

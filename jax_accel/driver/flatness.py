@@ -41,7 +41,7 @@ def least_curvature(
     v = jnp.where(found.blocked | (largest(v) >= 1e-3), v / nonzero(largest(v)) / scale, 0)
     curvature = v @ product(v) / nonzero(jnp.sum((scale * v) ** 2))
     direction = jnp.where(curvature < eps**0.75, v / nonzero(largest(v / unit)), 0)
-    return Doubt(direction, curvature < -(eps**0.5), found.count + 2)
+    return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
 def follows_ravine(flat: Array, far: Array) -> Array:

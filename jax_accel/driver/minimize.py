@@ -112,7 +112,7 @@ def _solve(
 
         def leaves(tree: PyTree) -> list[Array]:
             return eqx.combine(
-                jax.tree.structure(variables).unflatten(jax.tree.leaves(tree)), fixed
+                jax.tree.unflatten(jax.tree.structure(variables), jax.tree.leaves(tree)), fixed
             )
 
         result = _solve_packed(
@@ -127,7 +127,7 @@ def _solve(
         )
         return result._replace(x=leaves(result.x))
 
-    out_specs = Result(start_specs, *[REPLICATED] * (len(Result._fields) - 1))
+    out_specs = Result._make([start_specs, *[REPLICATED] * (len(Result._fields) - 1)])
     return mesh.automatic(solve, out_specs)(start, data)
 
 
@@ -176,7 +176,7 @@ def _hoist(fun: Callable[[Array], PyTree], x: Array) -> tuple[Callable[..., PyTr
     jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
 
     def pure(x: Array, *parameters: Array) -> PyTree:
-        return structure.unflatten(jax.core.eval_jaxpr(jaxpr, parameters, x))
+        return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, parameters, x))
 
     return pure, list(closed.consts)
 

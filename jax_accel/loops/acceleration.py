@@ -29,7 +29,7 @@ def mirror_step(
 
 
 class Momentum(NamedTuple):
-    index: Array  # of the coming step since the last restart, from 1
+    age: Array  # the number of the coming step since the last restart, from 1
     total: Array  # A
     weight: Array  # a, for the coming step
     forecast: Array  # the credit that a was chosen for
@@ -80,7 +80,7 @@ class Acceleration(Method):
         old: Momentum = state.inner
         dtype = here.x.dtype
         trial, step = self.move.take(problem, old.step, here, ~state.halted & here.finite)
-        iterate, weight, resting = trial.point, old.weight, old.index == 1
+        iterate, weight, resting = trial.point, old.weight, old.age == 1
         if self.adaptive:
             # A step that earns less than its forecast gets that share of the weight. The energy
             # still falls, provided that the better of the old and new iterates is kept.
@@ -91,7 +91,7 @@ class Acceleration(Method):
 
         potential = self._potential(problem.geometry, old.anchor)
         dual, mirror = mirror_step(potential, old.dual, trial.slope, weight)
-        index, total = old.index + 1, old.total + weight
+        index, total = old.age + 1, old.total + weight
         forecast = jnp.asarray(trial.forecast, dtype)
         weight = self.policy.weight(index.astype(dtype), total, forecast, self.degree).astype(dtype)
         query = interpolate(iterate.x, mirror, weight / (total + weight))

@@ -18,13 +18,15 @@ SKETCH_RANK = 128
 class Curvature(NamedTuple):
     """The inverse metric `S K S`, for the diagonal `S = √diagonal`.
 
-    `K` is `matrixᵀ matrix` if the matrix is square, and `I - matrixᵀ matrix` if it is wide.
+    `K` is `matrixᵀ matrix` if the matrix is square, and `I - matrixᵀ matrix` if it is wide. It
+    is None where there are too many variables to store one.
     """
 
     diagonal: Array
-    matrix: Array
+    matrix: Array | None
 
     def solve(self, vector: Array) -> Array:
+        assert self.matrix is not None
         scale = jnp.sqrt(self.diagonal)
         vector = scale * vector
         product = (self.matrix @ vector) @ self.matrix
@@ -32,6 +34,7 @@ class Curvature(NamedTuple):
 
     @property
     def usable(self) -> Array:
+        assert self.matrix is not None
         # A failure anywhere in a factorisation reaches its last row.
         return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 

@@ -12,7 +12,7 @@ the base metric M may change at any time.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from jax_accel.types import VectorMap
 
@@ -29,11 +29,11 @@ class Pairs(NamedTuple):
     changes: Array
     inverse: Array
     live: Array
-    count: Array
+    added: Array
     unit: Array  # √(s·y) of the newest pair: dividing by it keeps a gradient in float32's range
 
 
-def pair_dtype(x: Array) -> jnp.dtype:
+def pair_dtype(x: Array | ShapeDtypeStruct) -> jnp.dtype:
     return jnp.dtype("float32") if x.size >= _COMPACT_SIZE else x.dtype
 
 
@@ -44,7 +44,7 @@ def no_pairs(x: Array, memory: int) -> Pairs:
         changes=jnp.zeros((memory, x.size), dtype),
         inverse=jnp.zeros((memory, memory), dtype),
         live=jnp.zeros(memory, bool),
-        count=jnp.zeros((), jnp.int32),
+        added=jnp.zeros((), jnp.int32),
         unit=jnp.ones((), x.dtype),
     )
 
@@ -74,7 +74,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
     step, change = (jnp.where(valid, v * (1 / unit), 0).astype(dtype) for v in (step, change))
 
     index = jnp.arange(memory)
-    slot, last = pairs.count % memory, (pairs.count - 1) % memory
+    slot, last = pairs.added % memory, (pairs.added - 1) % memory
     last_step, last_change = (lax.dynamic_index_in_dim(rows, last, 0, False) for rows in pairs[:2])
     others = pairs.live & (index != slot)
     overlaps = jnp.where(others, pairs.steps @ change, 0)
@@ -94,7 +94,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
         changes=put(pairs.changes, rescale * (change - backward * last_change)),
         inverse=put(put(pairs.inverse, column, 1), (index == slot).astype(dtype)),
         live=others | (valid & (index == slot)),
-        count=pairs.count + 1,
+        added=pairs.added + 1,
         unit=unit,
     )
 
@@ -102,7 +102,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
 def newest(pairs: Pairs, keep: Array | int) -> Array:
     """The mask of live pairs after all but the newest `keep` are dropped."""
     memory = len(pairs.steps)
-    return pairs.live & ((pairs.count - 1 - jnp.arange(memory)) % memory < keep)
+    return pairs.live & ((pairs.added - 1 - jnp.arange(memory)) % memory < keep)
 
 
 def update_diagonal(diagonal: Array, step: Array, change: Array, curvature: Array) -> Array:

@@ -29,7 +29,7 @@ class _Carry(NamedTuple):
     t: Array
     final: Array
     done: Array
-    count: Array
+    trials: Array
 
 
 class Searched(NamedTuple):
@@ -38,7 +38,7 @@ class Searched(NamedTuple):
     point: Point
     t: Array
     slope_left: Array
-    count: Array
+    trials: Array
 
 
 def _between(low: _Sample, high: _Sample, count: Array) -> Array:
@@ -81,7 +81,7 @@ def line_search(
     """
 
     def iterate(carry: _Carry) -> _Carry:
-        t, count = carry.t, carry.count + 1
+        t, count = carry.t, carry.trials + 1
         point = objective.evaluate(here.x + t * direction)
         ahead = point.grad @ direction
         rise = reconcile(here.value, point.value, t * (slope + ahead) / 2)
@@ -102,4 +102,4 @@ def line_search(
     unbounded = origin._replace(t=zero + jnp.inf)
     start = _Carry(here, origin, origin, unbounded, zero + 1, jnp.array(False), idle, jnp.int32(0))
     end = lax.while_loop(lambda carry: ~carry.done, iterate, start)
-    return Searched(end.point, end.last.t, -end.last.slope, end.count)
+    return Searched(end.point, end.last.t, -end.last.slope, end.trials)

@@ -24,5 +24,5 @@ def newton_step(
     direction = -cholesky_solve(factor, here.grad / scale) / scale
     negligible = largest(scale * direction) < epsilon(scale) ** 0.8 * largest(scale * here.x)
     found = line_search(objective, here, direction, here.grad @ direction, 0.25, active, negligible)
-    trial = Trial(found.point, found.point.grad, Counts(found.count, hessians=1), found.t > 0)
+    trial = Trial(found.point, found.point.grad, Counts(found.trials, hessians=1), found.t > 0)
     return trial, jnp.where(found.t < 0.25, jnp.minimum(4 * damping, 1), damping / 8)

@@ -89,14 +89,14 @@ class QuasiNewtonStep(Step):
         # The metric is stretched until the minimum along a direction tends to lie at t = 1.
         ideal = jnp.where(curvature > 0, found.t / (1 - found.slope_left), 1)
         boost = jnp.clip(metric.boost * jnp.sqrt(jnp.clip(ideal, 0.1, 10)), 0.01, 100)
-        learning = ~metric.bought & (fresh | (pairs.count % plan.stride == 0))
+        learning = ~metric.bought & (fresh | (pairs.added % plan.stride == 0))
         diagonal, boost = when(learning, learn, (metric.curvature.diagonal, boost))
         state = state._replace(
             pairs=remember(pairs, step, change, curvature),
             metric=Metric(metric.curvature._replace(diagonal=diagonal), metric.bought, boost),
             decrease=decrease,
         )
-        counts = purchases.plus(Counts(found.count))
+        counts = purchases.plus(Counts(found.trials))
         # After a failure the memory is cleared, and only a second failure is final.
         return Trial(found.point, found.point.grad, counts, ~fresh | (found.t > 0)), state
 
@@ -113,7 +113,7 @@ def _maintain(
     objective: Objective, plan: Plan, state: QuasiNewtonState, here: Point, active: Array
 ) -> tuple[QuasiNewtonState, Counts]:
     """The occasional work: starting afresh, and buying curvature."""
-    fresh, count, dense = state.decrease == 0, state.pairs.count, plan.rank == here.x.size
+    fresh, count, dense = state.decrease == 0, state.pairs.added, plan.rank == here.x.size
     reviewing = (count % review_period(plan.price) == 0) & ((count > 0) | (plan.price < 1.5))
     reviewing &= active
     one = jnp.ones_like(state.decrease)

@@ -64,6 +64,6 @@ def damped_cholesky(matrix: Array, damping: Array, retry: Scalar = 0.0) -> tuple
         damping = jnp.where(definite, jnp.where(failed, 2 * damping, damping), raised)
         return factor, damping, ~definite, (failed | ~definite) & (damping < 16 * size)
 
-    start = jnp.zeros_like(matrix), damping, jnp.array(False), jnp.array(True)
+    start: tuple[Array, ...] = jnp.zeros_like(matrix), damping, jnp.array(False), jnp.array(True)
     factor, damping, *_ = lax.while_loop(lambda carry: carry[-1], attempt, start)
     return factor, damping

@@ -18,7 +18,7 @@ class Conjugate(NamedTuple):
     residual: Array
     direction: Array
     blocked: Array
-    count: Array
+    products: Array
 
 
 def conjugate_gradients(
@@ -33,7 +33,9 @@ def conjugate_gradients(
 
     def unfinished(carry: tuple[Conjugate, Array]) -> Array:
         state, _ = carry
-        return ~done(unit * state.x, unit * state.residual) & ~state.blocked & (state.count < limit)
+        return (
+            ~done(unit * state.x, unit * state.residual) & ~state.blocked & (state.products < limit)
+        )
 
     def iterate(carry: tuple[Conjugate, Array]) -> tuple[Conjugate, Array]:
         state, previous = carry
@@ -51,7 +53,7 @@ def conjugate_gradients(
                 state.residual - energy / curvature * curved,
             ),
         )
-        return Conjugate(x, residual, direction, blocked, state.count + 1), energy
+        return Conjugate(x, residual, direction, blocked, state.products + 1), energy
 
     zeros = jnp.zeros_like(rhs)
     start = Conjugate(zeros, rhs / unit, zeros, jnp.array(False), jnp.int32(0))

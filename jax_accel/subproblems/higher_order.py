@@ -25,7 +25,7 @@ class _Carry(NamedTuple):
     model: Point
     rate: Array
     failures: Array
-    count: Array
+    iterations: Array
 
 
 def solve_higher_order(
@@ -57,8 +57,8 @@ def solve_higher_order(
     target = jnp.maximum(rtol, 8 * epsilon(grad)) * norm(grad)
 
     def unfinished(carry: _Carry) -> Array:
-        wanted = (carry.count == 0) | (norm(carry.model.grad) > target)
-        return wanted & (carry.count < _MAX_ITERATIONS) & (carry.failures < _MAX_FAILURES)
+        wanted = (carry.iterations == 0) | (norm(carry.model.grad) > target)
+        return wanted & (carry.iterations < _MAX_ITERATIONS) & (carry.failures < _MAX_FAILURES)
 
     def iterate(carry: _Carry) -> _Carry:
         old = carry.solution
@@ -77,7 +77,7 @@ def solve_higher_order(
             model,
             jnp.where(better, jnp.minimum(1.25 * carry.rate, 1), carry.rate / 2),
             carry.failures + failed * jnp.where(floor, 4, better | (carry.rate < 0.01)),
-            carry.count + 1,
+            carry.iterations + 1,
         )
 
     zero, origin = jnp.zeros_like(weight), no_step(grad)

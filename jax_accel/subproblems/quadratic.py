@@ -120,4 +120,5 @@ def _line_minimum(
     reach = (jnp.abs(slope) / weight) ** (1 / (power - 1))
     reach += (jnp.maximum(-curvature, 0) / weight) ** (1 / (power - 2))
     zero, high = jnp.zeros_like(slope), 4 * (reach + jnp.sqrt(squared))
-    return lax.while_loop(unfinished, newton, (zero, zero, high, high, jnp.int32(0)))[0]
+    start: tuple[Array, ...] = zero, zero, high, high, jnp.int32(0)
+    return lax.while_loop(unfinished, newton, start)[0]

@@ -53,7 +53,6 @@ def solve_secular(eigenvalues: Array, linear: Array, weight: Array, power: int) 
         return proposal, low, high, jnp.abs(proposal / distance - 1), count + 1
 
     one = jnp.ones_like(size)
-    distance, *_ = lax.while_loop(
-        unfinished, newton, (one, tiny(one) * one, one, one, jnp.int32(0))
-    )
+    start: tuple[Array, ...] = (one, tiny(one) * one, one, one, jnp.int32(0))
+    distance, *_ = lax.while_loop(unfinished, newton, start)
     return -length * linear / (gaps + distance)

@@ -28,7 +28,7 @@ class MirrorDescentState(NamedTuple):
             Euclidean geometry with parameters of float32 or wider.
     """
 
-    count: Array
+    count: Array  # type: ignore[assignment]  # optax's name, though tuples have a `count`
     age: Array
     dual: PyTree
     iterate: PyTree
