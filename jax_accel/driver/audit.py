@@ -146,6 +146,7 @@ def audit(
     plateau = line.level & ~jnp.any(live) & (not constrained)
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
+    asymptote |= line.level & jnp.any(rounding.unmodelled & (growth > _FAR**0.5))
     asymptote |= ~line.level & follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * NOISE_PROBES + newton.products + doubt.products if balance.factor is None else 0

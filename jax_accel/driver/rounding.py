@@ -29,6 +29,7 @@ def measure_rounding(
     natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
     needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
     needed = jnp.where(scale > 0, needed, jnp.inf)
+    needed = jnp.where((scale > 0) & (size > jnp.maximum(jnp.abs(start.x), 1) / 16), 0, needed)
     nudge = eps**0.75 * size + jnp.minimum(jnp.minimum(eps**0.75 * natural, eps**0.5), needed)
 
     def probe(index: Array, most: list[Array]) -> list[Array]:

@@ -41,14 +41,15 @@ class Simplex(Geometry):
 
     def project(self, x: PyTree) -> PyTree:
         # A shift leaves the projection unchanged, and keeps the sum accurate for large inputs.
-        return jax.tree.map(optax.projections.projection_simplex, self.recenter(x))
+        project = optax.projections.projection_simplex
+        return jax.tree.map(lambda x: project(x).astype(x.dtype), self.recenter(x))
 
     def repair(self, x: PyTree) -> PyTree:
         def leaf(x: Array) -> Array:
             inside = jnp.all(x > 0) & (jnp.abs(jnp.sum(x) - 1) <= 8 * epsilon(x))
             nearest = self.project(x)
             inset = jnp.where(jnp.all(nearest > 0), 0, _INSET)
-            return jnp.where(inside, x, (1 - inset) * nearest + inset / x.size)
+            return jnp.where(inside, x, (1 - inset) * nearest + inset / x.size).astype(x.dtype)
 
         return jax.tree.map(leaf, x)
 
