@@ -81,20 +81,20 @@ def audit(
     # the curvature, or from the start if all are 0.
     fine = jnp.maximum(tol**2, 4 * eps)
     borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
-    borrowed += 4 * typical(jnp.where(live, rounding.grad / scale, 0))
+    borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
-    slack = jnp.minimum(borrowed / scale, tol * own)
+    slack = jnp.minimum(borrowed / scale, tol * own / 8)
     evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
-    grad_error = 4 * eps * rounding.stiffness + evaluation_error
+    # Float64 has digits to spare. Float32 needs a step that is exact below the gradient's noise.
+    spare, margin = (16, 2) if eps < 1e-10 else (1, 8)
+    grad_error = spare * 4 * eps * rounding.stiffness + evaluation_error
 
     # The residual must be far below tol, or a flat direction could hide behind a stiff one.
-    target = (fine * rounding.stiffness + evaluation_error) / scale
-    # Float64 has digits to spare. Float32 needs a step that is exact below the gradient's noise.
-    target, aim = (16 * target, 16 * target) if eps < 1e-10 else (target, target / 8)
+    target = (spare * fine * rounding.stiffness + evaluation_error) / scale
     newton = balance.solve(
         product,
         -here.grad / scale,
-        lambda step, residual: jnp.all(jnp.abs(residual) <= aim) & jnp.any(step != 0),
+        lambda step, residual: jnp.all(jnp.abs(residual) <= target / margin) & jnp.any(step != 0),
         active * jnp.minimum(4 * here.x.size + 10, 200 + 2 * steps),
     )
     solved = jnp.all(jnp.abs(newton.residual) <= target)

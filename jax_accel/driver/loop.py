@@ -124,7 +124,11 @@ def run(
         progress |= verdict.decrement < audits.decrement / 2
         strikes = jnp.where(progress, 0, audits.strikes + 1)
         stuck = state.halted | (strikes >= _STRIKES)
-        rescue = verdict.improved & (stuck | verdict.escaped | (method.adaptive & (aim > 0)))
+        # A restart costs the method its memory. A Newton model that promises more than the whole
+        # descent so far is wild, and not worth that.
+        finishing = verdict.decrement <= start.value - point.value + verdict.noise
+        finishing &= method.adaptive & (aim > 0)
+        rescue = verdict.improved & (stuck | verdict.escaped | finishing)
         stalled = audited & ((state.halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
         ran_away = has_run_away(start, point)
         overflowing = ran_away & (is_overflowing(point.value) | is_overflowing(-largest(point.x)))
