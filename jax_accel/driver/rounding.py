@@ -30,7 +30,9 @@ def measure_rounding(
     needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
     needed = jnp.where(scale > 0, needed, jnp.inf)
     needed = jnp.where((scale > 0) & (size > jnp.maximum(jnp.abs(start.x), 1) / 16), 0, needed)
-    nudge = eps**0.75 * size + jnp.minimum(jnp.minimum(eps**0.75 * natural, eps**0.5), needed)
+    # It stays within tolerance, or the curvature of a degenerate minimum would pass for noise.
+    unit = jnp.where(jnp.abs(start.x) > eps**0.5, jnp.abs(start.x), 1)
+    nudge = eps**0.75 * size + jnp.minimum(eps**0.75 * jnp.minimum(natural, unit), needed)
 
     def probe(index: Array, most: list[Array]) -> list[Array]:
         signs = scatter(size.size, 100 + index // 2, size)
