@@ -290,7 +290,7 @@ def hanging_chain(rng):
     return Case(fun, np.stack([t, 2 * t * (t - 1)], 1).ravel(), (rng.uniform(0.05, 0.15, 80),))
 
 
-# These were written after the default method's constants were fixed.
+# These were first run after the default method's constants were fixed.
 HELD_OUT = {
     build.__name__: build
     for build in (
