@@ -1,8 +1,9 @@
 """Accelerated optimization for JAX, from the Bregman Lagrangian."""
 
-from jax_accel import geometry, methods
+from jax_accel import geometry, methods, penalties
 from jax_accel.driver.minimize import minimize
 from jax_accel.driver.result import Result, Status
+from jax_accel.driver.stepper import Stepper
 from jax_accel.models.taylor import taylor
 from jax_accel.transformations.adapter import to_optax
 from jax_accel.transformations.evaluation import eval_params
@@ -11,11 +12,13 @@ from jax_accel.transformations.mirror_descent import accelerated_mirror_descent
 __all__ = [
     "Result",
     "Status",
+    "Stepper",
     "accelerated_mirror_descent",
     "eval_params",
     "geometry",
     "methods",
     "minimize",
+    "penalties",
     "taylor",
     "to_optax",
 ]

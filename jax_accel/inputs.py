@@ -1,7 +1,6 @@
 """Starts and arguments as people write them, split into arrays and fixed parts."""
 
 import dataclasses
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_accel.trees import is_numbers
 from jax_accel.types import PyTree
 
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
@@ -62,15 +62,6 @@ def split_arguments(tree: PyTree) -> tuple[list[Any], Skeleton]:
     return _split(leaves, structure, [isinstance(x, (*_ARRAYS, float, complex)) for x in leaves])
 
 
-def _is_numbers(node: Any) -> bool:
-    """Whether `node` is a list of Python numbers, or of equally long such lists."""
-    if not isinstance(node, list) or not node:
-        return False
-    if all(isinstance(item, numbers.Number) for item in node):
-        return True
-    return all(map(_is_numbers, node)) and len(set(map(len, node))) == 1
-
-
 def floating(x0: PyTree) -> PyTree:
     """`x0` with its numbers as floating-point arrays, which are the variables.
 
@@ -78,13 +69,13 @@ def floating(x0: PyTree) -> PyTree:
     """
 
     def convert(node: Any) -> Any:
-        if _is_numbers(node) or type(node) in (int, float, complex):
+        if is_numbers(node) or type(node) in (int, float, complex):
             node = np.asarray(node)
         if isinstance(node, _ARRAYS) and jnp.issubdtype(node.dtype, jnp.integer):
             return node.astype(float)
         return node
 
-    return jax.tree.map(convert, x0, is_leaf=lambda x: isinstance(x, eqx.Module) or _is_numbers(x))
+    return jax.tree.map(convert, x0, is_leaf=lambda x: isinstance(x, eqx.Module) or is_numbers(x))
 
 
 def split_start(tree: PyTree) -> tuple[list[Any], Skeleton]:

@@ -10,20 +10,20 @@ Rates are for convex objectives. R is the distance from the start to a minimiser
 """
 
 from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.geometry.base import check_geometry
+from jax_accel.geometry.base import is_composite
+from jax_accel.geometry.composite import combine
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.loops.descent import Descent
 from jax_accel.loops.naive import Naive
-from jax_accel.models.objective import Objective
 from jax_accel.policies import Adaptive, FixedCredit, Polynomial
-from jax_accel.protocols import Method, is_constrained
+from jax_accel.protocols import Method, Problem
 from jax_accel.steps.gradient import AdaptiveGradientStep, GradientStep
 from jax_accel.steps.plan import choose_plan
 from jax_accel.steps.proximal import ProximalStep
 from jax_accel.steps.quasi_newton import QuasiNewtonStep
 from jax_accel.steps.taylor import AdaptiveTaylorStep, Solver, TaylorStep, check_solver
 from jax_accel.theory import paper_constant, sharp_constant
-from jax_accel.types import Scalar
+from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number, check_order
 
 __all__ = [
@@ -42,21 +42,23 @@ __all__ = [
 
 class _Default(Descent):
     def for_geometry(self, geometry: Geometry | None) -> Method:
-        return accelerated().for_geometry(geometry) if is_constrained(geometry) else self
+        # Only the mirror map keeps clear of the edge of a set that has no projection.
+        is_open = geometry is not None and geometry.open
+        return accelerated().for_geometry(geometry) if is_open else self
 
-    def for_objective(self, objective: Objective) -> Method:
-        return Descent(QuasiNewtonStep(choose_plan(objective)))
+    def for_problem(self, problem: Problem) -> Method:
+        plan = choose_plan(problem.objective, is_composite(problem.geometry))
+        return Descent(QuasiNewtonStep(plan))
 
 
 class _RateMatching(Acceleration):
     def for_geometry(self, geometry: Geometry | None) -> Method:
-        if self.degree > 2 or not is_constrained(geometry):
+        if self.degree > 2 or geometry is None or not (is_composite(geometry) or geometry.relative):
             return super().for_geometry(geometry)
         assert isinstance(self.move, TaylorStep)
         assert isinstance(self.policy, Polynomial)
-        return Acceleration(
-            GradientStep(1 / self.move.weight), Polynomial(self.policy.scale / 2), 2
-        )
+        step = GradientStep(1 / self.move.weight)
+        return Acceleration(step, Polynomial(self.policy.scale / 2), 2).for_geometry(geometry)
 
 
 def default() -> Method:
@@ -196,13 +198,15 @@ def naive(order: int, step_size: Scalar, C: Scalar = 1.0) -> Method:
     return Naive(check_order(order), step_size * C)
 
 
-def resolve(method: Method | None, geometry: Geometry | None) -> tuple[Method, Geometry | None]:
-    """What a driver should run, given a user's `method` and `geometry`."""
+def resolve(
+    method: Method | None, geometry: PyTree, penalty: PyTree = None
+) -> tuple[Method, Geometry | None]:
+    """What a driver should run, given a user's `method`, `geometry` and `penalty`."""
     if method is not None and not isinstance(method, Method):
         raise TypeError(
             f"method must come from a call like jax_accel.methods.accelerated(), not {method!r}."
         )
-    check_geometry(geometry)
+    geometry = combine(geometry, penalty)
     method = method or default()
     if method.adaptive and isinstance(geometry, Euclidean):
         geometry = None  # it says only that there is no constraint, so any order may pick its own

@@ -42,11 +42,16 @@ def typical(x: Array) -> Array:
 
 
 def interpolate(start: T, end: T, fraction: Scalar) -> T:
-    """A convex combination that returns either end exactly, and keeps signs."""
+    """A convex combination that returns either end exactly, and stays between them."""
 
     def leaf(a: Array, b: Array) -> Array:
         share = jnp.asarray(fraction, jnp.finfo(a.dtype).dtype)
-        return (1 - share) * a + share * b
+        mixed = (1 - share) * a + share * b
+        if jnp.iscomplexobj(mixed):
+            return mixed
+        # Rounding must not carry the mean of two points on a bound past that bound.
+        low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+        return mixed + lax.stop_gradient(jnp.clip(mixed, low, high) - mixed)
 
     return jax.tree.map(leaf, start, end)
 
@@ -85,6 +90,11 @@ def value_noise(value: Array) -> Array:
     return epsilon(value) ** 0.8 * jnp.abs(value)
 
 
+def held_noise(point: Point) -> Array:
+    """The error in the value that comes from rounding a point where the gradient is not zero."""
+    return value_noise(jnp.abs(point.grad) @ jnp.abs(point.x))
+
+
 def reconcile(start: Array, end: Array, estimate: Array, noise: Scalar = 0.0) -> Array:
     """The change from value `start` to value `end`, resolved below their rounding error.
 
@@ -96,7 +106,13 @@ def reconcile(start: Array, end: Array, estimate: Array, noise: Scalar = 0.0) ->
     return jnp.where(jnp.isfinite(end) & jnp.isfinite(estimate), result, jnp.inf)
 
 
-def change(start: Point, end: Point, noise: Scalar = 0.0) -> Array:
-    """How much higher the objective is at `end` than at `start`; see `reconcile`."""
-    trapezoid = (start.grad + end.grad) @ (end.x - start.x) / 2
+def change(start: Point, end: Point, noise: Scalar = 0.0, normal: Array | None = None) -> Array:
+    """How much higher the objective is at `end` than at `start`; see `reconcile`.
+
+    `normal` is a subgradient at `end` of any penalty and constraint.
+    """
+    slope = (start.grad + end.grad) / 2
+    if normal is not None:
+        slope, noise = slope + normal, noise + held_noise(start)
+    trapezoid = slope @ (end.x - start.x)
     return reconcile(start.value, end.value, trapezoid, noise)

@@ -9,12 +9,30 @@ from jax import Array
 
 from jax_accel.geometry import Geometry
 from jax_accel.models.objective import Objective
-from jax_accel.types import Counts, Point, PyTree, Scalar
+from jax_accel.types import Counts, Point, PyTree, Scalar, VectorMap
+
+
+class Pending(NamedTuple):
+    """The mirror step that an acceleration loop is about to take."""
+
+    iterate: Array  # y
+    dual: Array  # w
+    weight: Array  # a
+    share: Array  # a / (A + a)
+    forecast: Array  # the credit that a was chosen for
 
 
 class Problem(NamedTuple):
+    """What a step works on. A point's value includes the geometry's penalty; its gradient not."""
+
     objective: Objective
     geometry: Geometry | None = None
+    pending: Pending | None = None
+
+    @classmethod
+    def of(cls, fun: VectorMap, like: Array, geometry: Geometry | None) -> "Problem":
+        penalty = geometry.penalty if geometry is not None and geometry.penalized else None
+        return cls(Objective(fun, like, penalty), geometry)  # type: ignore[arg-type]
 
 
 def is_constrained(geometry: Geometry | None) -> bool:
@@ -63,7 +81,7 @@ class Method(eqx.Module):
         """The method to run in `geometry`. Raises if the pairing cannot work."""
         return self
 
-    def for_objective(self, objective: Objective) -> "Method":
+    def for_problem(self, problem: Problem) -> "Method":
         """The method fitted to the objective's cost. Its state may shrink, and never grows."""
         return self
 
@@ -87,6 +105,7 @@ class Trial(NamedTuple):
         credit: how much momentum the step's progress pays for: under a potential of degree $p$,
             any weight with $a^p \le \text{credit} \cdot (A + a)^{p-1}$.
         forecast: the credit expected of the next step.
+        normal: a subgradient at $y$ of the penalty and the constraint, if the step found one.
     """
 
     point: Point
@@ -95,6 +114,7 @@ class Trial(NamedTuple):
     moved: Array | bool = True
     credit: Scalar = 0.0
     forecast: Scalar = 0.0
+    normal: Array | None = None
 
 
 class Step(eqx.Module):
@@ -105,11 +125,7 @@ class Step(eqx.Module):
         return True
 
     def for_geometry(self, geometry: Geometry | None) -> "Step":
-        if is_constrained(geometry):
-            raise ValueError(
-                "A step of order 3 or more would leave the feasible set of "
-                f"{type(geometry).__name__}. Use order 2, or leave `method` unset."
-            )
+        """The step to take in `geometry`. Raises if the pairing cannot work."""
         return self
 
     def init(self, x: Array) -> PyTree:

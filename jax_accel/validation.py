@@ -10,6 +10,7 @@ import numpy as np
 MAX_ORDER = 10
 MAX_DENSE_SIZE = 16_384
 MAX_TRACE_STEPS = 10_000_000
+MAX_TRACE_ENTRIES = 2**28
 MAX_STEPS = 2**31 - 2
 
 
@@ -41,3 +42,16 @@ def check_number(name: str, value: object, low: float = 0, *, inclusive: bool = 
     if not math.isfinite(number) or number < low or (number == low and not inclusive):
         bound = f"at least {low}" if inclusive else f"greater than {low}" if low else "positive"
         raise ValueError(f"{name} must be finite and {bound}, but got {number}.")
+
+
+def check_trace_size(max_steps: int, entries_per_step: int) -> None:
+    if max_steps > MAX_TRACE_STEPS:
+        raise ValueError(
+            f"A trace of {max_steps:,} steps is over the limit of {MAX_TRACE_STEPS:,}. "
+            "Lower max_steps, or pass trace=False."
+        )
+    if max_steps * entries_per_step > MAX_TRACE_ENTRIES:
+        raise ValueError(
+            f"A trace of {max_steps:,} iterates of {entries_per_step:,} variables is over the "
+            f"limit of {MAX_TRACE_ENTRIES:,} numbers. Lower max_steps, or pass trace=True."
+        )

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.optimize
 
 from jax_accel.methods import resolve
-from jax_accel.models.objective import Objective
 from jax_accel.protocols import Problem
 
 
@@ -50,16 +49,16 @@ def logistic(order, size=4):
     return Known(fun, np.ones(size), solution.x, math.factorial(order - 1) / lipschitz)
 
 
-def states(method, fun, x0, steps, geometry=None):
+def states(method, fun, x0, steps, geometry=None, penalty=None):
     """The method's state after each of `steps` steps, stacked."""
     x0 = jnp.asarray(x0)
-    objective = Objective(fun, x0)
-    method, geometry = resolve(method, geometry)
-    method = method.for_objective(objective)
+    method, geometry = resolve(method, geometry, penalty)
+    problem = Problem.of(fun, x0, geometry)
+    method = method.for_problem(problem)
 
     def step(state, _):
-        here = objective.evaluate(state.iterate.x if state.query is None else state.query)
-        state = method.step(Problem(objective, geometry), state, here)
+        here = problem.objective.evaluate(state.iterate.x if state.query is None else state.query)
+        state = method.step(problem, state, here)
         return state, state
 
     return jax.lax.scan(step, method.init(x0, geometry), length=steps)[1]

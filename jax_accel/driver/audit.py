@@ -10,8 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.driver.certificate import gap_is_closed
 from jax_accel.driver.flatness import follows_ravine, least_curvature
-from jax_accel.driver.local import Balance, Face, local_curvature
+from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.rounding import NOISE_PROBES, collapse_ratio, measure_rounding
 from jax_accel.driver.survey import Survey, survey
 from jax_accel.numerics import (
@@ -25,7 +26,7 @@ from jax_accel.numerics import (
     value_noise,
     when,
 )
-from jax_accel.protocols import Problem, is_constrained
+from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
@@ -57,9 +58,10 @@ class Verdict(NamedTuple):
     counts: Counts
 
     @classmethod
-    def skipped(cls, point: Point) -> "Verdict":
+    def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
-        return cls(no, no, no, no, no, point, zero, zero, Balance.empty(point.x), Counts().plus())
+        balance = Balance.empty(point.x, problem.geometry)
+        return cls(no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
 def audit(
@@ -69,13 +71,11 @@ def audit(
 
     A `vmap` lane that is not `active` skips the inner loops.
     """
-    face = Face(problem, point)
-    here, eps, constrained = face.point, epsilon(point.x), is_constrained(problem.geometry)
-    product, balance, counts = local_curvature(face)
+    chart, product, balance, counts = local_model(problem, point)
+    here, size, eps = chart.point, chart.size, epsilon(point.x)
     live, scale = balance.scale > 0, nonzero(balance.scale)
-    size = jnp.abs(here.x) + constrained * largest(here.x)
     unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
-    rounding = measure_rounding(face, product, balance.scale, size, start)
+    rounding = measure_rounding(chart, product, balance.scale, start)
 
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
@@ -108,7 +108,7 @@ def audit(
     # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also
     # have turned upwards by the edge of the tolerance.
     used = largest(step / nonzero(tol * size + slack))
-    at_step, at_edge = _unstack(lax.map(face.evaluate, jnp.stack([step, step / nonzero(used)])))
+    at_step, at_edge = _unstack(lax.map(chart.evaluate, jnp.stack([step, step / nonzero(used)])))
     # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
     within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
@@ -128,13 +128,13 @@ def audit(
     jitter = scatter(unit.size, 201, unit)
     retrace = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
     retrace = jnp.where(jnp.abs(travel) > size / 64, travel, retrace)
-    retrace = jnp.where(rounding.unmodelled & face.free & ~doubt.negative, retrace, 0)
+    retrace = jnp.where(rounding.unmodelled & chart.free & ~doubt.negative, retrace, 0)
     direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
     surveyed = active & jnp.any(direction != 0) & (stationary | ~newton_helps)
     line = when(
         surveyed,
         lambda _: survey(
-            face,
+            chart,
             direction,
             noise + stationary * decrement,
             grad_error + stationary * jnp.abs(here.grad),
@@ -143,20 +143,22 @@ def audit(
         Survey.skipped(here),
     )
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
-    plateau = line.level & ~jnp.any(live) & (not constrained)
+    plateau = line.level & ~jnp.any(live)
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
     asymptote |= line.level & jnp.any(rounding.unmodelled & (growth > _FAR**0.5))
     asymptote |= ~line.level & follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * NOISE_PROBES + newton.products + doubt.products if balance.factor is None else 0
+    certified = gap_is_closed(problem.geometry, point, start, tol, 16 * grad_error)
+    better = chart.realize(select(line.lower, line.best, at_step))
     return Verdict(
-        converged=stationary & ~refuted,
+        converged=stationary & ~refuted & certified,
         asymptote=asymptote,
         drifting=(decrement <= noise) & jnp.any(step * jnp.sign(here.x) > unit / 1000),
-        improved=newton_helps | line.lower,
+        improved=(newton_helps | line.lower) & (better.value <= point.value + noise),
         escaped=stationary & line.lower,
-        better=select(line.lower, line.best, at_step),
+        better=better,
         decrement=decrement,
         noise=noise,
         balance=balance,

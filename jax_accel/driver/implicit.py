@@ -1,37 +1,41 @@
 """Derivatives of a minimiser and of the minimum, by the implicit function theorem.
 
 The loop is never differentiated. With H the Hessian at x and θ whatever the objective depends on,
-dx = -H⁻¹ ∂θ∇f dθ and df = ∂θf dθ. Where that cannot be trusted the result is NaN.
+dx = -H⁻¹ ∂θ∇f dθ and df = ∂θf dθ. Under a constraint or penalty, the equation differentiated is
+x = prox(x - D ∇f). Where that cannot be trusted the result is NaN.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jax_accel.driver.local import Balance, Face
+from jax_accel.driver.hoisting import hoist
+from jax_accel.driver.local import Balance
 from jax_accel.driver.loop import Outcome
 from jax_accel.driver.result import Status
 from jax_accel.geometry import Geometry
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, largest, nonzero
-from jax_accel.protocols import Problem
 from jax_accel.types import VectorMap
+
+T = TypeVar("T")
 
 _MAX_PRODUCTS = 20_000
 
 
 def _solve(
-    balance: Balance, free: Array, trusted: Array, forward: bool, product: VectorMap, rhs: Array
+    balance: Balance, trusted: Array, forward: bool, product: VectorMap, rhs: Array
 ) -> Array:
     scale = nonzero(balance.scale)
     target = 4 * epsilon(rhs) ** 0.85 * largest(rhs / scale)
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
     found = balance.solve(product, rhs / scale, lambda _, r: largest(r) <= target, limit)
-    dead = free & (balance.scale == 0)
+    dead = balance.scale == 0
     solved = trusted & (largest(found.residual) <= target) & jnp.all(~dead | (rhs == 0))
     solution = jnp.where(solved, found.x / scale, jnp.nan)
     if forward:
@@ -56,38 +60,97 @@ def attach_derivatives(
     outcome: Outcome,
     parameters: Sequence[Array],
 ) -> tuple[Array, Array]:
-    """The outcome's x and value, as differentiable functions of `fun(x, *parameters)`'s data."""
+    """The outcome's x and value, as differentiable functions of `fun(x, *parameters)`'s data.
+
+    Whatever arrays the geometry holds or closes over count as data too.
+    """
+    settings: list[Array] = []
+    if geometry is not None and outcome.balance.sizes is not None:
+
+        def land(source: Array, sizes: Array) -> tuple[Array, Array]:
+            x = geometry.prox(source, sizes)
+            return x, geometry.penalty(x)  # type: ignore[return-value]
+
+        landing, settings = hoist(land, outcome.point.x, outcome.balance.sizes)
 
     @jax.custom_jvp
-    def solution(found: tuple[Outcome, Geometry | None], *parameters: Array) -> tuple[Array, Array]:
-        return found[0].point[:2]
+    def solution(outcome: Outcome, parameters: list, settings: list) -> tuple[Array, Array]:
+        return outcome.point[:2]
 
     @partial(solution.defjvp, symbolic_zeros=True)
     def _(primals: tuple, tangents: tuple) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        (outcome, geometry), *parameters = primals
+        outcome, parameters, settings = primals
         # Calling the rule's own function makes higher derivatives follow the moving solution.
-        x, value = solution((outcome, geometry), *parameters)
-        moving = {i: t for i, t in enumerate(tangents[1:]) if _is_moving(t)}
-        current = {i: parameters[i] for i in moving}
+        x, value = solution(*primals)
+        at, current, moving = _by_moving(fun, parameters, tangents[1])
+        objective = Objective(partial(at, moved=current), x)
+        value_dot, grad_dot = jnp.zeros_like(value), jnp.zeros_like(x)
+        if moving:
+            value_dot, grad_dot = _partial_derivatives(objective, at, x, current, moving)
+        trusted, sizes = outcome.status == Status.CONVERGED, outcome.balance.sizes
+        product, solve = objective.hessian_product(x), partial(_solve, outcome.balance, trusted)
+        if sizes is None:
+            move = lax.custom_linear_solve(
+                product, -grad_dot, partial(solve, True), partial(solve, False), symmetric=True
+            )
+            return (x, value), (move, _unless_failed(trusted, value_dot))
 
-        def at(x: Array, moved: dict[int, Array]) -> Array:
-            return fun(x, *(moved.get(i, p) for i, p in enumerate(parameters))).astype(x.dtype)
-
-        objective = Objective(lambda x: at(x, current), x)
-        value_dot, grad_dot = _partial_derivatives(objective, at, x, current, moving)
-        face = Face(Problem(objective, geometry), outcome.point._replace(x=x))
-        trusted = outcome.status == Status.CONVERGED
-        solve = partial(_solve, outcome.balance, face.free, trusted)
-        move = lax.custom_linear_solve(
-            face.hessian_product(),
-            -face.reduce(grad_dot),
-            partial(solve, True),
-            partial(solve, False),
-            symmetric=True,
+        source = x - sizes * objective.gradient(x)
+        prox, current, moving = _by_moving(
+            lambda source, *settings: landing(source, sizes, *settings), settings, tangents[2]
         )
-        return (x, value), (face.onto(move), _unless_failed(trusted, value_dot))
+        onto = jax.linearize(lambda source: prox(source, current)[0], source)[1]
+        push = -onto(sizes * grad_dot)
+        if moving:
+            (landed, _), (shift, rise) = jax.jvp(partial(prox, source), (current,), (moving,))
+            push += shift
+            value_dot += rise - (source - landed) / sizes @ shift
+        move = _solve_on_face(solve, product, onto, sizes, push / sizes)
+        # The solve's NaN does not reach a variable that the face holds.
+        return (x, value), (_unless_failed(trusted, move), _unless_failed(trusted, value_dot))
 
-    return solution((outcome, geometry), *parameters)
+    return solution(outcome, list(parameters), settings)
+
+
+def _solve_on_face(
+    solve: Callable[[bool, VectorMap, Array], Array],
+    product: VectorMap,
+    onto: VectorMap,
+    sizes: Array,
+    rhs: Array,
+) -> Array:
+    """Solve (Zᵀ H + (I - Z)ᵀ / D) v = rhs. Times Z, that matrix is symmetric."""
+
+    def reduce(grad: Array) -> Array:
+        return onto(sizes * grad) / sizes
+
+    def matrix(v: Array) -> Array:
+        return reduce(product(v)) + (v - onto(v)) / sizes
+
+    def symmetric(v: Array) -> Array:
+        return matrix(onto(v))
+
+    def forward(_: VectorMap, rhs: Array) -> Array:
+        return sizes * rhs + onto(solve(True, symmetric, reduce(rhs - product(sizes * rhs))))
+
+    def backward(_: VectorMap, rhs: Array) -> Array:
+        v = onto(solve(False, symmetric, reduce(rhs)))
+        return v + sizes * (rhs - product(v))
+
+    return lax.custom_linear_solve(matrix, rhs, forward, backward)
+
+
+def _by_moving(
+    fun: Callable[..., T], arrays: Sequence[Array], tangents: Sequence[Array]
+) -> tuple[Callable[..., T], dict[int, Array], dict[int, Array]]:
+    """`fun(x, *arrays)` as a function of just the arrays that move; those; and their tangents."""
+    moving = {i: t for i, t in enumerate(tangents) if _is_moving(t)}
+
+    def at(x: Array, moved: dict[int, Array]) -> T:
+        outputs = fun(x, *(moved.get(i, array) for i, array in enumerate(arrays)))
+        return jax.tree.map(lambda output: output.astype(x.dtype), outputs)
+
+    return at, {i: arrays[i] for i in moving}, moving
 
 
 def _is_moving(tangent: Array) -> bool:

@@ -7,18 +7,21 @@ from jax import Array, lax
 
 from jax_accel.driver.audit import Verdict, audit
 from jax_accel.driver.local import Balance
-from jax_accel.driver.result import Status
-from jax_accel.driver.watch import Watch, has_run_away, is_overflowing
-from jax_accel.numerics import epsilon, largest, select, when
-from jax_accel.protocols import Method, Problem, State, is_constrained
-from jax_accel.types import Counts, Point
+from jax_accel.driver.progress import Progress
+from jax_accel.driver.result import Status, Trace
+from jax_accel.driver.ruling import RUNNING, Tally, rule
+from jax_accel.driver.watch import Watch
+from jax_accel.geometry.base import is_composite
+from jax_accel.numerics import epsilon, select, when
+from jax_accel.protocols import Method, Problem, State
+from jax_accel.types import Counts, Point, Scalar
+from jax_accel.validation import check_trace_size
 
-_RUNNING = -1
-# After this many audits in a row without progress, the audit's own step is tried; after twice as
-# many, the solve has stalled.
-_STRIKES = 2
-# A run shorter than this that meets its limit far from the start may just be on its way.
-_LONG_RUN = 1000
+
+class Recording(NamedTuple):
+    values: bool = False
+    iterates: bool = False
+    progress: bool = False
 
 
 class Outcome(NamedTuple):
@@ -26,7 +29,7 @@ class Outcome(NamedTuple):
     status: Array
     steps: Array
     counts: Counts
-    trace: Array | None
+    trace: Trace | None
     balance: Balance
 
 
@@ -35,50 +38,116 @@ class _Run(NamedTuple):
     steps: Array
     watch: Watch
     best: Point | None  # kept only for a method that may raise the objective
-    trace: Array | None
+    trace: Trace | None
 
 
-class _Audits(NamedTuple):
-    status: Array
-    earliest: Array  # the first step at which settling earns another audit
-    strikes: Array
-    value: Array  # the least value and decrement that any audit saw
-    decrement: Array
-    balance: Balance
+class Carry(NamedTuple):
+    """All that a solve remembers."""
+
+    start: Point
+    run: _Run
+    tally: Tally
+
+    @property
+    def done(self) -> Array:
+        return self.tally.status != RUNNING
+
+    def outcome(self) -> Outcome:
+        run, status = self.run, jnp.where(self.done, self.tally.status, jnp.int32(Status.MAX_STEPS))
+        point = run.state.iterate
+        if run.best is not None:
+            failed = (status == Status.NONFINITE) | (
+                (status > Status.MAX_STEPS) & (run.best.value < point.value)
+            )
+            point = select(failed, run.best, point)
+        return Outcome(point, status, run.steps, run.state.counts, run.trace, self.tally.balance)
 
 
-def run(
-    problem: Problem, method: Method, x0: Array, tol: Array | None, max_steps: int, trace: bool
-) -> Outcome:
-    objective, geometry = problem
-    eps = epsilon(x0)
-    # By default, aim for the rounding floor, but ask of the audit only what most solves can give.
-    aim = jnp.asarray(16 * eps if tol is None else tol / 8, x0.dtype)
-    required = jnp.asarray(eps ** (2 / 3), x0.dtype)
-    required = required if tol is None else jnp.where(tol > 0, tol, required).astype(x0.dtype)
-    start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))
-    usable = start.finite & jnp.all(jnp.isfinite(x0))
+class Loop:
+    def __init__(
+        self,
+        problem: Problem,
+        method: Method,
+        tol: Scalar | None,
+        max_steps: int,
+        recording: Recording,
+    ) -> None:
+        like = problem.objective.like
+        self._problem, self._method, self._max_steps = problem, method, max_steps
+        self._recording = recording
+        self._progress = Progress(max_steps) if recording.progress else None
+        if recording.values:
+            check_trace_size(max_steps, recording.iterates * like.size)
+        # By default, aim for the rounding floor, but ask of the audit only what most solves give.
+        eps = epsilon(like)  # type: ignore[arg-type]
+        self._aim = jnp.asarray(16 * eps if tol is None else tol / 8, like.dtype)
+        required = eps ** (2 / 3) if tol is None else jnp.where(tol > 0, tol, eps ** (2 / 3))
+        self._required = jnp.asarray(required, like.dtype)
+        # Watching takes several passes over the variables, so a large solve does it now and then.
+        self._stride = 1 if like.size <= 2000 else 6
 
-    # Watching takes several passes over the variables, so a large solve does it now and then.
-    stride = 1 if x0.size <= 2000 else 6
+    def solve(self, x0: Array) -> Outcome:
+        outcome = self.advance(self.begin(x0), None).outcome()
+        if self._progress is not None:
+            self._progress.report(outcome.steps, outcome.point.value, last=True)
+        return outcome
 
-    def begin(point: Point, counts: Counts) -> State:
-        return method.init(point.x, geometry)._replace(iterate=point, counts=counts)
+    def begin(self, x0: Array) -> Carry:
+        objective, geometry, _ = self._problem
+        start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))
+        if geometry is not None and geometry.constrained:
+            start = when(~start.finite, lambda p: objective.evaluate(geometry.inset(p.x)), start)
+        usable = start.finite & jnp.all(jnp.isfinite(x0))
 
-    def record(current: _Run, value: Array) -> Array | None:
-        return None if current.trace is None else current.trace.at[current.steps + 1].set(value)
+        trace = None
+        if self._recording.values:
+            rows = jnp.full(self._max_steps + 1, jnp.nan, x0.dtype)
+            trace = Trace(rows, rows[:, None] * x0 if self._recording.iterates else None)
+        state = self._state_at(start, Counts(1).plus())
+        best = None if self._method.adaptive else start
+        run = _Run(state, jnp.int32(0), Watch.start(start), best, trace)
+        return Carry(start, self._recorded(run, start), Tally.start(usable, x0, geometry))
 
-    def step(current: _Run) -> _Run:
+    def advance(self, carry: Carry, pause: Array | None) -> Carry:
+        """Go on to the end, or until the step count reaches `pause`."""
+        start = carry.start
+
+        def going(current: tuple[_Run, Tally]) -> Array:
+            running = current[1].status == RUNNING
+            return running if pause is None else running & (current[0].steps < pause)
+
+        rest = lax.while_loop(going, lambda c: self._attempt(start, *c, pause), carry[1:])
+        return Carry(start, *rest)
+
+    def _state_at(self, point: Point, counts: Counts) -> State:
+        state = self._method.init(point.x, self._problem.geometry)
+        return state._replace(iterate=point, counts=counts)
+
+    def _recorded(self, run: _Run, point: Point) -> _Run:
+        if self._progress is not None:
+            self._progress.report(run.steps, point.value)
+        if run.trace is None:
+            return run
+        values, iterates = run.trace
+        iterates = None if iterates is None else iterates.at[run.steps].set(point.x)
+        return run._replace(trace=Trace(values.at[run.steps].set(point.value), iterates))
+
+    def _step(self, start: Point, current: _Run) -> _Run:
+        method, objective, stride = self._method, self._problem.objective, self._stride
         old, best = current.state, current.best
         here = old.iterate
         if old.query is not None:
             here = objective.evaluate(old.query)
             old = old._replace(counts=old.counts.plus(Counts(1)))
-        state = method.step(problem, old, here)
-        steps, value = current.steps + 1, state.iterate.value
+        state = method.step(self._problem, old, here)
+        steps, shown = current.steps + 1, state.iterate
 
         def observe(watch: Watch) -> Watch:
-            return watch.after(old.iterate, state.iterate, start.x, aim, steps, stride)
+            before, after = old.iterate, state.iterate
+            if is_composite(self._problem.geometry):
+                # A variable that a constraint holds keeps a large gradient, which tells nothing.
+                before = before._replace(grad=jnp.where(before.x == after.x, 0, before.grad))
+            return watch.after(before, after, start.x, self._aim, steps, stride)
 
         if stride == 1:
             watch = observe(current.watch)
@@ -88,100 +157,70 @@ def run(
             seen = state.iterate if method.evaluates else here
             best = select(seen.finite & (seen.value < best.value), seen, best)
             state = state._replace(halted=state.halted | ~seen.finite)
-            if trace:
-                value = value if method.evaluates else objective.fun(state.iterate.x)
-                value = jnp.where(jnp.isfinite(value), value, best.value)
-        return _Run(state, steps, watch, best, record(current, value))
+            if any(self._recording):
+                if not method.evaluates:
+                    shown = shown._replace(value=objective.value(shown.x))
+                shown = select(jnp.isfinite(shown.value), shown, best)
+        return self._recorded(_Run(state, steps, watch, best, current.trace), shown)
 
-    def attempt(carry: tuple[_Run, _Audits]) -> tuple[_Run, _Audits]:
-        current, audits = carry
+    def _attempt(
+        self, start: Point, current: _Run, tally: Tally, pause: Array | None
+    ) -> tuple[_Run, Tally]:
+        """Step until an audit is due, and act on it."""
+        problem, method, running = self._problem, self._method, tally.status == RUNNING
+        limit = self._max_steps if pause is None else pause
 
         def due(current: _Run) -> Array:
             return current.state.halted | (
-                current.watch.settled & (current.steps >= audits.earliest)
+                current.watch.settled & (current.steps >= tally.earliest)
             )
 
         def unfinished(current: _Run) -> Array:
-            return ~due(current) & (current.steps < max_steps)
+            return running & ~due(current) & (current.steps < limit)
 
         def step_or_idle(current: _Run) -> _Run:
             # Under `vmap` a waiting lane steps too, and its result is discarded.
-            return step(current._replace(state=current.state._replace(halted=~unfinished(current))))
+            state = current.state._replace(halted=~unfinished(current))
+            return self._step(start, current._replace(state=state))
 
         current = lax.while_loop(unfinished, step_or_idle, current)
         state, steps = current.state, current.steps
-        point = state.iterate if method.evaluates else objective.evaluate(state.iterate.x)
-        finite = usable & point.finite & (method.adaptive | ~state.halted)
-        audited = finite & due(current) & (audits.status == _RUNNING)
+        point = state.iterate if method.evaluates else problem.objective.evaluate(state.iterate.x)
+        finite = point.finite & (method.adaptive | ~state.halted)
+        audited = finite & due(current) & running
+        if pause is not None:
+            audited &= steps < pause  # an audit may take a step, so it opens the next call
         verdict = when(
             audited,
-            lambda _: audit(problem, point, start, required, steps, audited),
-            Verdict.skipped(point),
+            lambda _: audit(problem, point, start, self._required, steps, audited),
+            Verdict.skipped(problem, point),
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))
-
-        progress = point.value < audits.value - verdict.noise
-        progress |= verdict.decrement < audits.decrement / 2
-        strikes = jnp.where(progress, 0, audits.strikes + 1)
-        stuck = state.halted | (strikes >= _STRIKES)
-        # A restart costs the method its memory. A Newton model that promises more than the whole
-        # descent so far is wild, and not worth that.
-        finishing = verdict.decrement <= start.value - point.value + verdict.noise
-        finishing &= method.adaptive & (aim > 0)
-        rescue = verdict.improved & (stuck | verdict.escaped | finishing)
-        stalled = audited & ((state.halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
-        ran_away = has_run_away(start, point)
-        overflowing = ran_away & (is_overflowing(point.value) | is_overflowing(-largest(point.x)))
-        # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
-        polish = verdict.converged & rescue & (verdict.decrement < audits.decrement / 4)
-        polish &= (aim > 0) & (steps < max_steps - 1)
-        converged = verdict.converged & ~polish & ~overflowing
-        hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
-        hopeless |= overflowing | (ran_away & (stalled | (steps >= max(max_steps, _LONG_RUN))))
-        status = jnp.select(
-            [~finite, converged, hopeless, stalled],
-            [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
-            jnp.where(steps >= max_steps, Status.MAX_STEPS, _RUNNING),
-        ).astype(jnp.int32)
-
-        rescue &= status == _RUNNING
-        going_on = current._replace(
-            state=state._replace(iterate=point, counts=counts, halted=status != _RUNNING),
-            watch=current.watch._replace(quiet=jnp.int32(0), settled=jnp.array(False)),
+        ruling = rule(
+            tally,
+            verdict,
+            start,
+            point,
+            steps=steps,
+            max_steps=self._max_steps,
+            finite=finite,
+            audited=audited,
+            halted=state.halted,
+            adaptive=method.adaptive,
+            eager=self._aim > 0,
         )
+        watch = current.watch._replace(quiet=jnp.int32(0), settled=jnp.array(False))
+        reviewed = ruling.tally
+        if pause is not None:
+            paused = current.watch, tally._replace(status=reviewed.status)
+            watch, reviewed = select(audited, (watch, reviewed), paused)
+        going_on = current._replace(state=state._replace(iterate=point, counts=counts), watch=watch)
 
         def restart(current: _Run) -> _Run:
             better = verdict.better
-            if is_constrained(geometry):
-                better = objective.evaluate(better.x)  # the audit's gradient is that on a face
             best = None if current.best is None else better
-            trace = record(current, better.value)
-            watch = Watch.start(better)._replace(settled=polish)
-            return _Run(begin(better, counts), steps + 1, watch, best, trace)
+            watch = Watch.start(better)._replace(settled=ruling.polish)
+            run = _Run(self._state_at(better, counts), steps + 1, watch, best, current.trace)
+            return self._recorded(run, better)
 
-        audits = _Audits(
-            status,
-            jnp.where(rescue, 0, steps + 1 + steps // 8),
-            strikes,
-            jnp.minimum(audits.value, point.value),
-            jnp.minimum(audits.decrement, verdict.decrement),
-            verdict.balance,
-        )
-        return when(rescue, restart, going_on), audits
-
-    history = jnp.full(max_steps + 1, jnp.nan, x0.dtype).at[0].set(start.value) if trace else None
-    state = begin(start, Counts(1).plus())._replace(halted=~usable)
-    zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x0.dtype)
-    first = _Run(state, zero, Watch.start(start), None if method.adaptive else start, history)
-    audits = _Audits(jnp.int32(_RUNNING), zero, zero, infinity, infinity, Balance.empty(x0))
-    last, audits = lax.while_loop(
-        lambda carry: carry[1].status == _RUNNING, attempt, (first, audits)
-    )
-
-    point = last.state.iterate
-    if last.best is not None:
-        failed = (audits.status == Status.NONFINITE) | (
-            (audits.status > Status.MAX_STEPS) & (last.best.value < point.value)
-        )
-        point = select(failed, last.best, point)
-    return Outcome(point, audits.status, last.steps, last.state.counts, last.trace, audits.balance)
+        return when(ruling.restart, restart, going_on), reviewed

@@ -3,10 +3,13 @@
 import enum
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
 from jax_accel.types import Counts, PyTree
+
+_LEAVES_SHOWN = 8
 
 
 class Status(enum.IntEnum):
@@ -45,9 +48,15 @@ _MESSAGES = {
 
 
 class Trace(NamedTuple):
-    """`fun[k]` is the objective that `max_steps=k` would return, and NaN after the last step."""
+    """Row `k` holds what `max_steps=k` would return, and NaN after the last step.
+
+    Attributes:
+        fun: the objective.
+        x: the variables, with the step as a leading axis, if `trace="iterates"`; else None.
+    """
 
     fun: Array
+    x: PyTree = None
 
 
 class Result(NamedTuple):
@@ -55,13 +64,16 @@ class Result(NamedTuple):
 
     Attributes:
         x: the final iterate, shaped like the start. After a numerical failure, the best one seen.
-        fun: the objective at `x`.
+        fun: the objective at `x`, with any penalty.
         success: whether `x` was confirmed as a local minimiser.
         status: a `Status` code.
         num_steps: the steps taken.
         counts: the evaluations made, including those that confirm the answer.
         aux: the objective's extra output at `x` if `has_aux`, else None.
         trace: a `Trace` if one was requested, else None.
+        gap: on a box, a simplex or a spectraplex the Frank-Wolfe gap, else None. For a convex
+            objective it bounds how far `fun` is above the minimum. An infinite bound can make it
+            infinite.
     """
 
     x: PyTree
@@ -72,6 +84,7 @@ class Result(NamedTuple):
     counts: Counts
     aux: PyTree
     trace: Trace | None
+    gap: Array | None
 
     @property
     def message(self) -> str:
@@ -83,3 +96,25 @@ class Result(NamedTuple):
             f"{count} of {np.size(self.status)}: {Status(code).message}"
             for code, count in zip(codes, counts, strict=True)
         )
+
+    def __str__(self) -> str:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self)):
+            return repr(self)
+        rows = {"fun": self.fun, "gap": self.gap, "steps": self.num_steps, **self.counts._asdict()}
+        lines = [f"{name:>9}: {_summary(row)}" for name, row in rows.items() if row is not None]
+        leaves = jax.tree.leaves_with_path(self.x)
+        for path, leaf in leaves[:_LEAVES_SHOWN]:
+            label = f"{'x' + jax.tree_util.keystr(path):>9}: "
+            shown = np.array2string(np.asarray(leaf), threshold=12, edgeitems=2, prefix=label)
+            lines.append(label + shown)
+        if len(leaves) > _LEAVES_SHOWN:
+            lines.append(f"and {len(leaves) - _LEAVES_SHOWN} more leaves of x")
+        return "\n".join([self.message, *lines])
+
+
+def _summary(values: Array | int) -> str:
+    """One number, or the range over a batch."""
+    numbers = np.asarray(values)
+    if numbers.size <= 1 or np.all(np.isnan(numbers)):
+        return "".join(f"{number:.8g}" for number in numbers.ravel()[:1])
+    return f"{np.nanmin(numbers):.8g} to {np.nanmax(numbers):.8g}"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.driver.local import Face
+from jax_accel.driver.chart import Chart
 from jax_accel.numerics import epsilon, nonzero, scatter, select, tiny, typical
 from jax_accel.types import Point, VectorMap
 
@@ -20,11 +20,9 @@ class Rounding(NamedTuple):
     interior: Array  # whether the objective is finite all around
 
 
-def measure_rounding(
-    face: Face, product: VectorMap, scale: Array, size: Array, start: Point
-) -> Rounding:
+def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Point) -> Rounding:
     """Nudge the point, and take as rounding whatever the quadratic model fails to predict."""
-    here, eps = face.point, epsilon(size)
+    here, size, eps = chart.point, chart.size, epsilon(scale)
     # A variable near zero still needs a nudge that registers beside the data it is added to.
     natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
     needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
@@ -37,14 +35,7 @@ def measure_rounding(
     def probe(index: Array, most: list[Array]) -> list[Array]:
         signs = scatter(size.size, 100 + index // 2, size)
         signs = jnp.where(index % 2 == 0, signs, -signs)
-        point = face.evaluate(signs * nudge)
-        move = point.x - here.x
-        predicted, stiffness = lax.map(product, jnp.stack([move, signs * size]))
-        errors = (
-            point.value - here.value - (here.grad + point.grad) @ move / 2,
-            point.grad - here.grad - predicted,
-            stiffness,
-        )
+        errors = *chart.mismatch(signs * nudge), product(signs * size)
         return [jnp.maximum(a, jnp.abs(b)) for a, b in zip(most, errors, strict=True)]
 
     least = [eps * jnp.abs(here.value), jnp.zeros_like(size), scale * (scale * size)]

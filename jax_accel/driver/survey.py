@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.driver.local import Face
+from jax_accel.driver.chart import Chart
 from jax_accel.numerics import epsilon, select, tiny, when
 from jax_accel.types import Point
 
@@ -43,13 +43,15 @@ class Survey(NamedTuple):
         return cls(point, no, no, no, no, jnp.int32(0))
 
 
-def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, active: Array) -> Survey:
+def survey(
+    chart: Chart, direction: Array, noise: Array, slope_noise: Array, active: Array
+) -> Survey:
     """Probe both ways along `direction`, whose length is about that of the variables.
 
     `noise` and `slope_noise` bound the rounding error of the value and of each partial derivative.
     Slopes count as evidence beside values, because a constant offset does not blur them.
     """
-    start = face.point
+    start = chart.point
     # Near underflow an objective drops to zero abruptly, as a hinge would.
     slope_floor = slope_noise @ jnp.abs(direction) + tiny(noise) ** 0.65
 
@@ -60,7 +62,7 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, activ
         best, lowest, level, first_rise = carry
         rung, side = index // 2, index % 2
         t = multiple(side, rung)
-        point = face.evaluate(t * direction)
+        point = chart.evaluate(t * direction)
         rise = point.value - start.value
         # Rounding grows with distance, so a small fall in value counts only if the slopes show it.
         spread = 1 + jnp.abs(t)
@@ -82,7 +84,7 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, activ
     uphill = multiple(jnp.argmin(first_rise), rung)
     asymptote = when(
         one_sided,
-        lambda _: _has_tail(face, uphill * direction, jnp.abs(uphill) * slope_floor),
+        lambda _: _has_tail(chart, uphill * direction, jnp.abs(uphill) * slope_floor),
         one_sided,
     )
     evaluations = 2 * _RUNGS + one_sided.astype(jnp.int32) * 3 * _BISECTIONS
@@ -90,7 +92,7 @@ def survey(face: Face, direction: Array, noise: Array, slope_noise: Array, activ
     return Survey(best, lowest < 0, cramped, level, asymptote, evaluations)
 
 
-def _has_tail(face: Face, uphill: Array, slope_floor: Array) -> Array:
+def _has_tail(chart: Chart, uphill: Array, slope_floor: Array) -> Array:
     """Whether a slope that runs down to a flat region fades like exp(-t), or ends like a hinge.
 
     An exponential crosses the three levels at equal intervals. The intervals of a hinge shrink.
@@ -100,7 +102,7 @@ def _has_tail(face: Face, uphill: Array, slope_floor: Array) -> Array:
         def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
             low, high = bracket
             middle = (low + high) / 2
-            below = jnp.abs(face.evaluate(middle * uphill).grad @ uphill) <= level
+            below = jnp.abs(chart.evaluate(middle * uphill).grad @ uphill) <= level
             return select(below, (middle, high), (low, middle))
 
         return lax.fori_loop(0, _BISECTIONS, bisect, (0 * level, 0 * level + 1))[1]

@@ -1,4 +1,4 @@
-"""Cheap signs, read from the iterates, that a solve has settled or run away."""
+"""Cheap signs, read from the iterates, that a solve has settled."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.driver.rounding import collapse_ratio
-from jax_accel.numerics import epsilon, largest, nonzero, value_noise
+from jax_accel.numerics import epsilon, nonzero, value_noise
 from jax_accel.types import Point
 
 
@@ -45,11 +45,3 @@ class Watch(NamedTuple):
 
 def is_overflowing(value: Array) -> Array:
     return value < -(float(jnp.finfo(value.dtype).max) ** 0.8)
-
-
-def has_run_away(start: Point, point: Point) -> Array:
-    """Whether descent has carried the variables or the value beyond all proportion to the start."""
-    eps = epsilon(start.x)
-    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
-    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
-    return (far | deep) & (point.value < start.value)

@@ -7,25 +7,17 @@ import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry, Power
+from jax_accel.geometry.base import is_composite
+from jax_accel.geometry.mirror import mirror_step
+from jax_accel.geometry.norms import PowerOnSet
 from jax_accel.numerics import change, interpolate, select
 from jax_accel.policies import Policy
-from jax_accel.protocols import Method, Problem, State, Step
-from jax_accel.types import Point, PyTree, Scalar
-
-
-def mirror_step(
-    geometry: Geometry, dual: PyTree, slope: PyTree, weight: Scalar
-) -> tuple[PyTree, PyTree]:
-    """The dual point after a step of `weight` against `slope`, and its primal image."""
-    dual = geometry.recenter(
-        jax.tree.map(lambda w, g: w - jnp.asarray(weight, w.dtype) * g, dual, slope)
-    )
-    return dual, geometry.to_primal(dual)
+from jax_accel.protocols import Method, Pending, Problem, State, Step
+from jax_accel.types import Point, PyTree
 
 
 class Momentum(NamedTuple):
@@ -55,18 +47,26 @@ class Acceleration(Method):
 
     def for_geometry(self, geometry: Geometry | None) -> Method:
         move = self.move.for_geometry(geometry)
-        if geometry is not None and geometry.degree != self.degree:
+        if geometry is not None and geometry.degree != self.degree and not self._anchored(geometry):
             raise ValueError(
                 f"This method needs a potential that is uniformly convex of degree {self.degree}, "
                 f"and {geometry!r} is not. Leave `geometry` unset, or pass Power({self.degree})."
             )
         return dataclasses.replace(self, move=move)
 
+    def _anchored(self, geometry: Geometry | None) -> bool:
+        """Whether the potential is our own, so that `geometry` gives only its set and penalty."""
+        return self.degree > 2 and (geometry is None or is_composite(geometry))
+
     def _potential(self, geometry: Geometry | None, anchor: Array | None) -> Geometry:
-        return geometry or (Euclidean() if anchor is None else Power(self.degree, anchor))
+        if anchor is None:
+            return geometry or Euclidean()
+        if geometry is not None and geometry.constrained:
+            return PowerOnSet(self.degree, anchor, geometry)
+        return Power(self.degree, anchor)
 
     def _at_rest(self, x: Array, geometry: Geometry | None, step: PyTree) -> Momentum:
-        anchor = x if self.degree > 2 and geometry is None else None
+        anchor = x if self._anchored(geometry) else None
         potential = self._potential(geometry, anchor)
         zero, one = jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
         weight = jnp.asarray(self.policy.weight(one, zero, one, self.degree), x.dtype)
@@ -79,14 +79,17 @@ class Acceleration(Method):
     def step(self, problem: Problem, state: State, here: Point) -> State:
         old: Momentum = state.inner
         dtype = here.x.dtype
-        trial, step = self.move.take(problem, old.step, here, ~state.halted & here.finite)
+        fraction = old.weight / (old.total + old.weight)
+        pending = Pending(state.iterate.x, old.dual, old.weight, fraction, old.forecast)
+        active = ~state.halted & here.finite
+        trial, step = self.move.take(problem._replace(pending=pending), old.step, here, active)
         iterate, weight, resting = trial.point, old.weight, old.age == 1
         if self.adaptive:
             # A step that earns less than its forecast gets that share of the weight. The energy
             # still falls, provided that the better of the old and new iterates is kept.
             share = jnp.minimum(trial.credit / old.forecast, 1)
             weight = jnp.where(resting, trial.credit, share * weight)
-            improved = resting | (change(state.iterate, iterate) <= 0)
+            improved = resting | (change(state.iterate, iterate, normal=trial.normal) <= 0)
             iterate = select(improved, iterate, state.iterate)
 
         potential = self._potential(problem.geometry, old.anchor)

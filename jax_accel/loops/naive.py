@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.loops.acceleration import mirror_step
+from jax_accel.geometry.mirror import mirror_step
 from jax_accel.numerics import interpolate
 from jax_accel.protocols import Method, Problem, State
 from jax_accel.types import Point, Scalar

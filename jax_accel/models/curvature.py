@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jax_accel.models.balance import dense_balance, probed_balance
 from jax_accel.models.objective import apply_to_rows
-from jax_accel.numerics import epsilon, largest, nonzero, scatter
+from jax_accel.numerics import largest, nonzero, scatter
 from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.types import Point, Scalar, VectorMap
 
@@ -50,11 +50,9 @@ def damped_hessian(
     return scale, *damped_cholesky(hessian / scale[:, None] / scale, damping, retry)
 
 
-def factored(product: VectorMap, here: Point, dtype: jnp.dtype) -> Curvature:
-    """The whole Hessian, from products that are accurate to `dtype`."""
-    hessian = apply_to_rows(product, jnp.eye(here.x.size, dtype=dtype))
-    damping = jnp.asarray(4 * epsilon(hessian), here.x.dtype)
-    scale, factor, _ = damped_hessian(hessian.astype(here.x.dtype), here, damping)
+def factored(hessian: Array, here: Point, precision: float) -> Curvature:
+    """A whole Hessian whose entries have the relative error `precision`."""
+    scale, factor, _ = damped_hessian(hessian, here, jnp.asarray(4 * precision, hessian.dtype))
     return Curvature(scale**-2, inverse_factor(factor))
 
 

@@ -71,9 +71,12 @@ class Objective:
     Gradients use reverse mode, or forward mode for a `while_loop`. Higher derivatives use forward
     mode, reverse mode for a `custom_vjp`, and central differences if the gradient has no
     derivative of its own, as with a callback.
+
+    A `penalty` counts in the values of `value` and `evaluate`, and in no derivative.
     """
 
-    def __init__(self, fun: VectorMap, like: Array) -> None:
+    def __init__(self, fun: VectorMap, like: Array, penalty: VectorMap | None = None) -> None:
+        self._penalty = penalty
         self.like = jax.ShapeDtypeStruct(like.shape, like.dtype)
         self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
         # Inlined `jit` differentiates once, however often the solver evaluates.
@@ -110,7 +113,14 @@ class Objective:
         return exact if self._traces(lambda x: exact(self.gradient, x)(x)) else _differences
 
     def evaluate(self, x: Array) -> Point:
-        return Point(x, *self._value_and_grad(x))
+        value, grad = self._value_and_grad(x)
+        return Point(x, self.penalized(value, x), grad)
+
+    def value(self, x: Array) -> Array:
+        return self.penalized(self.fun(x), x)
+
+    def penalized(self, value: Array, x: Array) -> Array:
+        return value if self._penalty is None else value + self._penalty(x)
 
     def gradient(self, x: Array) -> Array:
         return self._value_and_grad(x)[1]

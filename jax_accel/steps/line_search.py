@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.models.face import Face
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import reconcile, select, value_noise
 from jax_accel.types import Point
@@ -66,7 +67,7 @@ def _beyond(low: _Sample, new: _Sample, count: Array) -> Array:
 
 def line_search(
     objective: Objective,
-    here: Point,
+    face: Face,
     direction: Array,
     slope: Array,
     flatten: float,
@@ -79,16 +80,16 @@ def line_search(
     search that runs out of trials evaluates its best one again. A `negligible` step is judged
     by its value alone, since its slopes are rounding errors.
     """
+    here = face.here
 
     def iterate(carry: _Carry) -> _Carry:
         t, count = carry.t, carry.trials + 1
-        point = objective.evaluate(here.x + t * direction)
-        ahead = point.grad @ direction
-        rise = reconcile(here.value, point.value, t * (slope + ahead) / 2)
+        point, estimate, ahead = face.probe(objective, direction, slope, t)
+        rise = reconcile(here.value, point.value, estimate, face.noise)
         new = _Sample(t, rise / -slope, ahead / -slope)
         lower = (new.rise <= -_SUFFICIENT * t) & (new.rise <= carry.low.rise)
         done = carry.final | (lower & (new.slope >= -flatten))
-        done |= negligible & (rise <= value_noise(here.value))
+        done |= negligible & (rise <= value_noise(here.value) + face.noise)
         low, high = select(lower, (new, carry.high), (carry.low, new))
         tries = count.astype(t.dtype)
         t = jnp.where(high.t < jnp.inf, _between(low, high, tries), _beyond(carry.low, new, tries))

@@ -3,26 +3,33 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.geometry.base import is_composite
+from jax_accel.models.balance import dense_balance
 from jax_accel.models.curvature import damped_hessian
-from jax_accel.models.objective import Objective
+from jax_accel.models.face import Face, ProxFace, safe_sizes
 from jax_accel.numerics import epsilon, largest
-from jax_accel.protocols import Trial
+from jax_accel.protocols import Problem, Trial
 from jax_accel.steps.line_search import line_search
 from jax_accel.subproblems.cholesky import cholesky_solve
 from jax_accel.types import Counts, Point
 
 
 def newton_step(
-    objective: Objective, damping: Array, here: Point, active: Array
+    problem: Problem, damping: Array, here: Point, active: Array
 ) -> tuple[Trial, Array]:
+    objective, geometry, _ = problem
     hessian = objective.hessian(here.x)
     hessian = jnp.where(active & jnp.isfinite(hessian), hessian, 0)
+    face = Face(here)
+    if geometry is not None and is_composite(geometry):
+        face = ProxFace(geometry, here, safe_sizes(geometry, here, dense_balance(hessian) ** 2))
+        hessian = face.restrict_matrix(hessian)
     # A start with negative curvature is far from any minimiser, so its first steps are cautious.
     retry = jnp.where(damping == 0, 0.1, 0)
     damping = jnp.maximum(damping, 4 * epsilon(damping))
-    scale, factor, damping = damped_hessian(hessian, here, damping, retry)
-    direction = -cholesky_solve(factor, here.grad / scale) / scale
+    scale, factor, damping = damped_hessian(hessian, here._replace(grad=face.grad), damping, retry)
+    direction = face.onto(-cholesky_solve(factor, face.grad / scale) / scale)
     negligible = largest(scale * direction) < epsilon(scale) ** 0.8 * largest(scale * here.x)
-    found = line_search(objective, here, direction, here.grad @ direction, 0.25, active, negligible)
+    found = line_search(objective, face, direction, face.slope(direction), 0.25, active, negligible)
     trial = Trial(found.point, found.point.grad, Counts(found.trials, hessians=1), found.t > 0)
     return trial, jnp.where(found.t < 0.25, jnp.minimum(4 * damping, 1), damping / 8)

@@ -10,6 +10,7 @@ from jax_accel.models.curvature import MAX_FACTOR_SIZE, SKETCH_RANK
 from jax_accel.models.objective import Objective
 from jax_accel.models.secant import pair_dtype
 from jax_accel.models.thinning import ThinnedHessian
+from jax_accel.steps.proximal_newton import TYPICAL_FACTORISATIONS
 
 _MIN_MEMORY, _MAX_MEMORY = 4, 64
 _MEMORY_ENTRIES = 2**21
@@ -18,6 +19,7 @@ _SKETCH_SIZE = 50_000
 _STEP_OVERHEAD = 8000
 # Curvature that costs more steps than this is not worth the room that it takes.
 _MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 150, 40
+_FACE_STEPS = 16
 
 
 class Plan(NamedTuple):
@@ -44,7 +46,7 @@ def largest_plan(size: int) -> Plan:
     return Plan(memory, rank)
 
 
-def choose_plan(objective: Objective) -> Plan:
+def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     x = objective.like
     size, itemsize = x.size, x.dtype.itemsize
     memory, rank, *_ = largest_plan(size)
@@ -65,6 +67,7 @@ def choose_plan(objective: Objective) -> Plan:
         algebra = arithmetic_cost(size**3, itemsize) + 15 * size**2
         if size <= 64 and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 4 * step:
             return Plan(0, rank, 1)
+        algebra *= TYPICAL_FACTORISATIONS / 3 if composite else 1
     else:
         algebra = arithmetic_cost(10 * rank**2 * size, itemsize) + 40 * rank * size
 
@@ -73,4 +76,7 @@ def choose_plan(objective: Objective) -> Plan:
     products = cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
     price = (products + algebra) / step
     limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
+    if composite:
+        # Secant steps find a face cheaply, and curvature bought before then is wasted.
+        price, limit = max(2 * price, _FACE_STEPS), (10 if rank == size else 2) * limit
     return secant._replace(rank=rank, price=price) if price <= limit else secant

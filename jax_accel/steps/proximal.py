@@ -6,10 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.geometry import Geometry
 from jax_accel.numerics import change, norm, select
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.search import first_weight
-from jax_accel.steps.taylor import Solver, TaylorModel
+from jax_accel.steps.taylor import Solver, TaylorModel, refuse_sets
 from jax_accel.subproblems.quadratic import no_step
 from jax_accel.types import Counts, Point
 
@@ -36,13 +37,17 @@ class ProximalStep(Step):
 
     solver: Solver = eqx.field(static=True)
 
+    def for_geometry(self, geometry: Geometry | None) -> Step:
+        refuse_sets("A Monteiro-Svaiter step", geometry)
+        return self
+
     def init(self, x: Array) -> Array:
         return jnp.zeros((), x.dtype)
 
     def take(
         self, problem: Problem, state: Array, here: Point, active: Array
     ) -> tuple[Trial, Array]:
-        model = TaylorModel(problem.objective, here, 3, self.solver)
+        model = TaylorModel(problem, here, 3, self.solver)
         guess = first_weight(state, here, 2)
 
         def iterate(carry: _Carry) -> _Carry:

@@ -7,18 +7,21 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.curvature import Curvature, factored, rebalanced, sketched
-from jax_accel.models.objective import Objective
+from jax_accel.models.face import ProxFace, face_at
+from jax_accel.models.objective import apply_to_rows
 from jax_accel.models.secant import Pairs, apply_metric, newest, no_pairs, remember, update_diagonal
 from jax_accel.models.thinning import ThinnedHessian
-from jax_accel.numerics import nonzero, norm, select, when
+from jax_accel.numerics import epsilon, nonzero, norm, select, when
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.line_search import line_search
 from jax_accel.steps.newton import newton_step
 from jax_accel.steps.plan import Plan, largest_plan
+from jax_accel.steps.proximal_newton import proximal_newton
 from jax_accel.steps.purchase import Ledger, review, review_period
-from jax_accel.types import Counts, Point
+from jax_accel.types import Counts, Point, VectorMap
 
 # Older pairs describe curvature that a new Hessian knows better.
 _PAIRS_KEPT = 2
@@ -32,6 +35,10 @@ class Metric(NamedTuple):
     curvature: Curvature
     bought: Array
     boost: Array
+
+    @property
+    def sizes(self) -> Array:
+        return self.boost * self.curvature.diagonal
 
     def solve(self, vector: Array) -> Array:
         diagonal, matrix = self.curvature
@@ -66,28 +73,40 @@ class QuasiNewtonStep(Step):
         objective, plan = problem.objective, self.plan
         assert plan is not None
         if plan.memory == 0:
-            trial, damping = newton_step(objective, state.damping, here, active)
+            trial, damping = newton_step(problem, state.damping, here, active)
             return trial, state._replace(damping=damping)
 
         fresh = state.decrease == 0
-        state, purchases = _maintain(objective, plan, state, here, active)
+        state, here, purchases = _maintain(problem, plan, state, here, active)
         pairs, metric = state.pairs, state.metric
-        direction = -apply_metric(pairs, metric.solve, here.grad)
-        slope = here.grad @ direction
-        found = line_search(objective, here, direction, slope, 0.9, active)
+        face = face_at(problem.geometry, here, metric.sizes)
+        direction = face.onto(-apply_metric(pairs, metric.solve, face.grad))
+        if isinstance(face, ProxFace):
+            direction = jnp.where(fresh, face.gradient_step, direction)
+        slope = face.slope(direction)
+        found = line_search(objective, face, direction, slope, 0.9, active)
 
         step, change = found.t * direction, found.point.grad - here.grad
         decrease = jnp.where(found.t > 0, -slope * found.t, 0)
         curvature = decrease * (1 - found.slope_left)
+        # Where the minimum along the direction lay.
+        ideal = found.t / (1 - found.slope_left)
+        if isinstance(face, ProxFace):
+            # The path may have bent, so the pair is measured, not inferred.
+            step = found.point.x - here.x
+            change = face.curvature(step, change)
+            curvature = step @ change
+            # A hard search means that the face has changed since the curvature was bought.
+            metric = metric._replace(bought=metric.bought & (found.trials <= 2))
 
         def learn(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             # The fit sets the diagonal's scale. Without curvature to fit, the step's length does.
             diagonal = carry[0] * jnp.where(found.t > 0, metric.boost * found.t, 1)
-            diagonal = update_diagonal(diagonal, found.t * direction, change, curvature)
+            diagonal = update_diagonal(diagonal, step, change, curvature)
             return diagonal, jnp.where(fresh, 1, jnp.maximum(carry[1], 1))
 
         # The metric is stretched until the minimum along a direction tends to lie at t = 1.
-        ideal = jnp.where(curvature > 0, found.t / (1 - found.slope_left), 1)
+        ideal = jnp.where((curvature > 0) & (ideal > 0), ideal, 1)
         boost = jnp.clip(metric.boost * jnp.sqrt(jnp.clip(ideal, 0.1, 10)), 0.01, 100)
         learning = ~metric.bought & (fresh | (pairs.added % plan.stride == 0))
         diagonal, boost = when(learning, learn, (metric.curvature.diagonal, boost))
@@ -107,60 +126,70 @@ class _Stock(NamedTuple):
     metric: Metric
     live: Array
     counts: Counts
+    point: Point | None  # only under a constraint or penalty
 
 
 def _maintain(
-    objective: Objective, plan: Plan, state: QuasiNewtonState, here: Point, active: Array
-) -> tuple[QuasiNewtonState, Counts]:
+    problem: Problem, plan: Plan, state: QuasiNewtonState, here: Point, active: Array
+) -> tuple[QuasiNewtonState, Point, Counts]:
     """The occasional work: starting afresh, and buying curvature."""
     fresh, count, dense = state.decrease == 0, state.pairs.added, plan.rank == here.x.size
     reviewing = (count % review_period(plan.price) == 0) & ((count > 0) | (plan.price < 1.5))
     reviewing &= active
-    one = jnp.ones_like(state.decrease)
+    objective, one = problem.objective, jnp.ones_like(state.decrease)
+    composite = is_composite(problem.geometry)
+
+    def on_face(product: VectorMap, stock: _Stock) -> VectorMap:
+        return face_at(problem.geometry, here, stock.metric.sizes).restrict(product)
 
     def buy_diagonal(stock: _Stock) -> _Stock:
         old = stock.metric.curvature
-        diagonal, differs = rebalanced(objective.hessian_product(here.x), old.diagonal)
+        diagonal, differs = rebalanced(
+            on_face(objective.hessian_product(here.x), stock), old.diagonal
+        )
         metric = Metric(
             old._replace(diagonal=jnp.where(differs, diagonal, old.diagonal)),
             stock.metric.bought & ~differs,
             jnp.where(differs, one, stock.metric.boost),
         )
         counts = stock.counts.plus(Counts(products=BALANCING_PRODUCTS))
-        return _Stock(metric, stock.live & ~differs, counts)
+        return _Stock(metric, stock.live & ~differs, counts, stock.point)
 
-    def buy_matrix(stock: _Stock) -> _Stock:
-        thinned, live = ThinnedHessian(objective), stock.live
+    def buy_matrix(wanted: Array, stock: _Stock) -> _Stock:
+        thinned, live, point = ThinnedHessian(objective), stock.live, stock.point
         product = partial(thinned.product, here.x)
         if dense:
-            new, counts = factored(product, here, thinned.dtype), Counts(hessians=1)
-            live &= newest(state.pairs, _PAIRS_KEPT)
+            hessian = apply_to_rows(product, jnp.eye(here.x.size, dtype=thinned.dtype))
+            hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
+            if composite:
+                point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
+            new, counts = factored(hessian, here, precision), counts.plus(Counts(hessians=1))
+            live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
         else:
-            new = sketched(product, stock.metric.curvature.diagonal, count, thinned.dtype)
+            diagonal = stock.metric.curvature.diagonal
+            new = sketched(on_face(product, stock), diagonal, count, thinned.dtype)
             counts = Counts(products=plan.rank)
         metric, live = select(new.usable, (Metric(new, new.usable, one), live), stock[:2])
-        return _Stock(metric, live, stock.counts.plus(counts))
+        return _Stock(metric, live, stock.counts.plus(counts), point)
 
     def maintain(carry: tuple[_Stock, Ledger]) -> tuple[_Stock, Ledger]:
-        (metric, live, counts), ledger = carry
+        (metric, live, counts, point), ledger = carry
         # With nothing known of the curvature, try a step of length 1, or a tenth of x.
         length = jnp.maximum(norm(here.x) / 10, 1)
         boost = length / nonzero(norm(metric.curvature.diagonal * here.grad))
         metric = Metric(
             metric.curvature, metric.bought & ~fresh, select(fresh, boost, metric.boost)
         )
-        stock = _Stock(metric, live & ~fresh, counts)
+        stock = _Stock(metric, live & ~fresh, counts, point)
         reviewed, wanted = review(ledger, state.decrease, plan.price)
         if not dense:
             stock = when(reviewing & wanted & (reviewed.rate_before < _CRAWL), buy_diagonal, stock)
         if plan.rank:
-            stock = when(reviewing & wanted, buy_matrix, stock)
+            stock = when(reviewing & wanted, partial(buy_matrix, reviewing & wanted), stock)
         return stock, select(reviewing, reviewed, ledger._replace(checkpoint=state.decrease))
 
-    carry = _Stock(state.metric, state.pairs.live, Counts().plus()), state.ledger
-    (metric, live, counts), ledger = when(
-        reviewing | (active & (fresh | (count == 1))), maintain, carry
-    )
-    return state._replace(
-        pairs=state.pairs._replace(live=live), metric=metric, ledger=ledger
-    ), counts
+    stock = _Stock(state.metric, state.pairs.live, Counts().plus(), here if composite else None)
+    due = reviewing | (active & (fresh | (count == 1)))
+    (metric, live, counts, point), ledger = when(due, maintain, (stock, state.ledger))
+    state = state._replace(pairs=state.pairs._replace(live=live), metric=metric, ledger=ledger)
+    return state, point or here, counts

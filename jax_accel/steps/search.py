@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import nonzero, norm, select
+from jax_accel.numerics import nonzero, norm, reconcile, select, value_noise
+from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
 
 _MAX_TRIALS = 60
@@ -19,6 +20,17 @@ class Attempt(NamedTuple):
     accepted: Array
     next_weight: Array
     counts: Counts
+    normal: Array | None = None
+
+
+def smooth_divergence(problem: Problem, here: Point, point: Point) -> Array:
+    """How far the objective at `point`, without its penalty, lies above its tangent at `here`."""
+    geometry, noise, step = problem.geometry, value_noise(here.value), point.x - here.x
+    rise = point.value - here.value - here.grad @ step
+    if geometry is not None and geometry.penalized:
+        rise -= geometry.penalty(point.x) - geometry.penalty(here.x)
+        noise += value_noise(geometry.penalty(here.x))  # type: ignore[arg-type]
+    return reconcile(jnp.zeros_like(noise), rise, (point.grad - here.grad) @ step / 2, noise)
 
 
 def first_weight(weight: Array, here: Point, order: int) -> Array:
@@ -28,9 +40,16 @@ def first_weight(weight: Array, here: Point, order: int) -> Array:
 
 
 def search_weight(
-    attempt: Callable[[Array], Attempt], weight: Array, here: Point, active: Array
+    attempt: Callable[[Array], Attempt],
+    weight: Array,
+    here: Point,
+    active: Array,
+    normal: Array | None = None,
 ) -> tuple[Attempt, Array]:
-    """Attempt steps until one is accepted or they vanish. Also returns the last weight tried."""
+    """Attempt steps until one is accepted or they vanish. Also returns the last weight tried.
+
+    If attempts carry a normal, `normal` must be an array shaped like it.
+    """
 
     def unfinished(carry: tuple[Attempt, Array, Array]) -> Array:
         last, _, trials = carry
@@ -43,7 +62,7 @@ def search_weight(
         new = new._replace(accepted=new.accepted & ~vanished, counts=last.counts.plus(new.counts))
         return new, last.next_weight, jnp.where(vanished, _MAX_TRIALS, trials + 1)
 
-    start = Attempt(here, jnp.array(False), weight, Counts().plus())
+    start = Attempt(here, jnp.array(False), weight, Counts().plus(), normal)
     last, used, _ = lax.while_loop(unfinished, iterate, (start, weight, jnp.int32(0)))
     point, next_weight = select(last.accepted, (last.point, last.next_weight), (here, weight))
     return last._replace(point=point, next_weight=next_weight), used

@@ -116,7 +116,7 @@ def _step(
     here = Point(x, jnp.asarray(value, x.dtype), layout.pack(slope))
 
     # `init` could not see the objective, so it left room for any. This one uses a corner of it.
-    method = method.for_objective(objective)
+    method = method.for_problem(Problem(objective, geometry))
     shapes = jax.eval_shape(lambda: method.init(x, geometry))
     state = jax.tree.map(lambda array, used: array[_corner(used)], stored, shapes)
     with jax.default_matmul_precision("highest"):

@@ -8,9 +8,9 @@ import optax
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.geometry.base import check_geometry
+from jax_accel.geometry.composite import combine
+from jax_accel.geometry.mirror import mirror_step
 from jax_accel.layout import working_dtype
-from jax_accel.loops.acceleration import mirror_step
 from jax_accel.numerics import interpolate, select
 from jax_accel.transformations.updates import descent_slope, updates_towards, widened
 from jax_accel.types import PyTree
@@ -77,8 +77,7 @@ def accelerated_mirror_descent(
     """
     if not callable(learning_rate):
         check_number("learning_rate", learning_rate, inclusive=True)
-    check_geometry(geometry)
-    potential = geometry or Euclidean()
+    potential = combine(geometry) or Euclidean()
 
     def init(params: PyTree) -> MirrorDescentState:
         start = potential.repair(widened(params))

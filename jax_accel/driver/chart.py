@@ -1,0 +1,105 @@
+"""A problem near one point, as a smooth function of moves from it. That is all the audit sees."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.models.face import ProxFace
+from jax_accel.numerics import epsilon, scatter, select, tiny
+from jax_accel.protocols import Problem
+from jax_accel.types import Point, VectorMap
+
+
+class Chart:
+    """The objective itself, where there is no constraint or penalty.
+
+    Attributes:
+        point: the point, with the chart's gradient.
+        free: the variables that can move.
+        size: the size by which to judge each variable's error.
+    """
+
+    free: Array | bool = True
+
+    def __init__(self, problem: Problem, point: Point, product: VectorMap) -> None:
+        self._problem, self._product, self.point = problem, product, point
+        self.size = jnp.abs(point.x)
+
+    def _evaluate(self, x: Array) -> Point:
+        objective, geometry, _ = self._problem
+        if geometry is None or not geometry.open:
+            return objective.evaluate(x)
+        inside = jnp.isfinite(geometry.value(x))
+        point = objective.evaluate(jnp.where(inside, x, self.point.x))
+        return select(inside, point, Point(x, point.value + jnp.inf, point.grad * jnp.nan))
+
+    def evaluate(self, move: Array) -> Point:
+        return self._evaluate(self.point.x + move)
+
+    def mismatch(self, move: Array) -> tuple[Array, Array]:
+        """What the quadratic model fails to predict of the value and gradient after `move`."""
+        return self._mismatch(self.point, self.evaluate(move), 0)
+
+    def _mismatch(self, start: Point, end: Point, normal: Array | int) -> tuple[Array, Array]:
+        move = end.x - start.x
+        rise = ((start.grad + end.grad) / 2 + normal) @ move
+        return end.value - start.value - rise, end.grad - start.grad - self._product(move)
+
+    def realize(self, point: Point) -> Point:
+        """The problem's own point that a point of the chart stands for."""
+        geometry = self._problem.geometry
+        if geometry is None or not geometry.open:
+            return point
+        # The mirror map may keep to a smaller set than the one where the potential is finite.
+        return self._evaluate(geometry.to_primal(geometry.to_dual(point.x)))
+
+
+class FaceChart(Chart):
+    """Moves of the input to `prox`, so that every point is feasible (Robinson's normal map).
+
+    The gradient is zero just where the problem is stationary, whatever the face, and its Jacobian
+    is the face's curvature K. A move across the face counts as a rise, though `prox` undoes it.
+    """
+
+    def __init__(self, problem: Problem, point: Point, product: VectorMap, sizes: Array) -> None:
+        geometry = problem.geometry
+        assert geometry is not None
+        jitter = scatter(point.x.size, 0, point.x)
+        # A constraint that is met but not pressed on must count as free, or a maximum on the
+        # boundary would pass. A user's projection may have any derivative there, so lean inwards.
+        source = point.x - sizes * point.grad
+        shake = jitter * (16 * epsilon(source) * jnp.abs(source) + tiny(source) ** 0.5)
+        shaken = geometry.prox(source + shake, sizes) + geometry.prox(source - shake, sizes)
+        self.face = face = ProxFace(
+            geometry, point, sizes, shaken / 2 - geometry.prox(source, sizes)
+        )
+
+        self.free = (face.onto(sizes * jitter) != 0) | (face.landing != point.x)
+        self.point = point._replace(grad=jnp.where(self.free, face.residual, 0))
+        self.size = jnp.maximum(jnp.abs(point.x), geometry.pool(jnp.abs(point.x)))
+        self._problem, self._product = problem, product
+        # The input whose image is the point itself, moved onto the face if it is not there yet.
+        self._source = face.source + face.onto(point.x - face.landing)
+        self._origin, self._normal = self._land(jnp.zeros_like(source))
+
+    def _land(self, move: Array) -> tuple[Point, Array]:
+        source = self._source + jnp.where(self.free, move, 0)
+        x = self.face.prox(source)
+        return self._problem.objective.evaluate(x), (source - x) / self.face.sizes
+
+    def evaluate(self, move: Array) -> Point:
+        here, origin = self.point, self._origin
+        point, normal = self._land(move)
+        grad = here.grad + self.face.reduce(point.grad - origin.grad) + (normal - self._normal)
+        grad = jnp.where(self.free, grad, move / self.face.sizes)
+        return Point(here.x + move, here.value + (point.value - origin.value), grad)
+
+    def mismatch(self, move: Array) -> tuple[Array, Array]:
+        # A nudge may cross a weak constraint, so the objective and `prox` are measured apart.
+        value, grad = self._mismatch(self._origin, *self._land(move))
+        source = self._source * (1 + 2 * epsilon(move) * jnp.sign(move))
+        normal = (source - self.face.prox(source)) / self.face.sizes
+        grad = jnp.abs(self.face.reduce(grad)) + jnp.abs(normal - self._normal)
+        return value, jnp.where(self.free, grad, 0)
+
+    def realize(self, point: Point) -> Point:
+        return self._land(point.x - self.point.x)[0]

@@ -1,0 +1,100 @@
+"""What follows from an audit, given those before it: an end, a restart, or more steps."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.driver.audit import Verdict
+from jax_accel.driver.local import Balance
+from jax_accel.driver.result import Status
+from jax_accel.driver.watch import is_overflowing
+from jax_accel.geometry import Geometry
+from jax_accel.numerics import epsilon, largest
+from jax_accel.types import Point
+
+RUNNING = -1
+# After this many audits in a row without progress, the audit's own step is tried; after twice as
+# many, the solve has stalled.
+_STRIKES = 2
+# A run shorter than this that meets its limit far from the start may just be on its way.
+_LONG_RUN = 1000
+
+
+class Tally(NamedTuple):
+    status: Array
+    earliest: Array  # the first step at which settling earns another audit
+    strikes: Array
+    value: Array  # the least value and decrement that any audit saw
+    decrement: Array
+    balance: Balance
+
+    @classmethod
+    def start(cls, usable: Array, x: Array, geometry: Geometry | None) -> "Tally":
+        status = jnp.where(usable, RUNNING, Status.NONFINITE).astype(jnp.int32)
+        zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x.dtype)
+        return cls(status, zero, zero, infinity, infinity, Balance.empty(x, geometry))
+
+
+class Ruling(NamedTuple):
+    tally: Tally
+    restart: Array  # at the audit's better point
+    polish: Array  # audit that point at once
+
+
+def rule(
+    tally: Tally,
+    verdict: Verdict,
+    start: Point,
+    point: Point,
+    *,
+    steps: Array,
+    max_steps: int,
+    finite: Array,
+    audited: Array,
+    halted: Array,
+    adaptive: bool,
+    eager: Array,
+) -> Ruling:
+    """`eager` says that the caller wants an answer soon, rather than the method's own iterates."""
+    progress = point.value < tally.value - verdict.noise
+    progress |= verdict.decrement < tally.decrement / 2
+    strikes = jnp.where(progress, 0, tally.strikes + 1)
+    stuck = halted | (strikes >= _STRIKES)
+    # A restart costs the method its memory. A Newton model that promises more than the whole
+    # descent so far is wild, and not worth that.
+    finishing = verdict.decrement <= start.value - point.value + verdict.noise
+    finishing &= adaptive & eager
+    rescue = verdict.improved & (stuck | verdict.escaped | finishing)
+    stalled = audited & ((halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
+    ran_away = _has_run_away(start, point)
+    overflowing = ran_away & (is_overflowing(point.value) | is_overflowing(-largest(point.x)))
+    # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
+    polish = verdict.converged & rescue & (verdict.decrement < tally.decrement / 4)
+    polish &= eager & (steps < max_steps - 1)
+    converged = verdict.converged & ~polish & ~overflowing
+    hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
+    hopeless |= overflowing | (ran_away & (stalled | (steps >= max(max_steps, _LONG_RUN))))
+    status = jnp.select(
+        [~finite, converged, hopeless, stalled],
+        [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
+        jnp.where(steps >= max_steps, Status.MAX_STEPS, RUNNING),
+    ).astype(jnp.int32)
+    rescue &= status == RUNNING
+    tally = Tally(
+        status,
+        jnp.where(rescue, 0, steps + 1 + steps // 8),
+        strikes,
+        jnp.minimum(tally.value, point.value),
+        jnp.minimum(tally.decrement, verdict.decrement),
+        verdict.balance,
+    )
+    return Ruling(tally, rescue, polish)
+
+
+def _has_run_away(start: Point, point: Point) -> Array:
+    """Whether descent has carried the variables or the value beyond all proportion to the start."""
+    eps = epsilon(start.x)
+    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
+    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
+    return (far | deep) & (point.value < start.value)

@@ -1,0 +1,141 @@
+"""The moves that a set and a penalty leave free at a point, and the smooth problem along them.
+
+Everything comes from the geometry's `prox`. A proximal gradient step with sizes D lands on the face
+where the solution is expected, and the step's Jacobian Z maps any move onto that face. With H the
+objective's Hessian, the curvature there is
+
+    K = Zᵀ H Z + (I - Z)ᵀ / D.
+
+The second term is the bending of a curved set or penalty. It also gives the moves that leave the
+face a curvature of their own, so that K is positive definite at a strict minimiser.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.geometry.base import Geometry, is_composite
+from jax_accel.models.objective import Objective
+from jax_accel.numerics import held_noise, nonzero
+from jax_accel.types import Point, Scalar, VectorMap
+
+
+class Face:
+    """The whole space, where every move is free.
+
+    Attributes:
+        grad: the gradient of the objective plus the penalty, along the face.
+        noise: the rounding error of the value, beyond that of a point where the gradient vanishes.
+    """
+
+    noise: Scalar = 0.0
+
+    def __init__(self, here: Point) -> None:
+        self.here, self.grad = here, here.grad
+
+    def onto(self, move: Array) -> Array:
+        return move
+
+    def reduce(self, grad: Array) -> Array:
+        """The transpose of `onto`."""
+        return grad
+
+    def curvature(self, move: Array, change: Array) -> Array:
+        """K times a `move` on the face that makes this `change` to the objective's gradient."""
+        return change
+
+    def restrict(self, product: VectorMap) -> VectorMap:
+        """K's product, from H's."""
+        return product
+
+    def slope(self, direction: Array) -> Array:
+        """The change that is predicted for a whole step along `direction`."""
+        return self.grad @ direction
+
+    def probe(
+        self, objective: Objective, direction: Array, slope: Array, t: Array
+    ) -> tuple[Point, Array, Array]:
+        """The point at `t` along `direction`, the change that slopes imply, and the slope there."""
+        point = objective.evaluate(self.here.x + t * direction)
+        ahead = point.grad @ direction
+        return point, t * (slope + ahead) / 2, ahead
+
+
+class ProxFace(Face):
+    """The face that a proximal gradient step of `sizes` finds.
+
+    Attributes:
+        normal: the subgradient of the penalty and the set where that step lands.
+        residual: the step, divided by minus its sizes. It vanishes just at a stationary point.
+    """
+
+    def __init__(self, geometry: Geometry, here: Point, sizes: Array, lean: Array | float = 0.0):
+        self.here, self.geometry, self.sizes = here, geometry, sizes
+        self.source = here.x - sizes * here.grad + lean
+        self.landing, self._jacobian = jax.linearize(self.prox, self.source)
+        self.normal = (self.source - self.landing) / sizes
+        self.residual = here.grad + self.normal
+        self.grad = self.reduce(self.residual)
+        self.noise = held_noise(here)
+
+    def prox(self, x: Array) -> Array:
+        return self.geometry.prox(x, self.sizes)
+
+    def onto(self, move: Array) -> Array:
+        return self._jacobian(move)
+
+    def reduce(self, grad: Array) -> Array:
+        return self.onto(self.sizes * grad) / self.sizes
+
+    def curvature(self, move: Array, change: Array) -> Array:
+        return self.reduce(change + (move - self.onto(move)) / self.sizes)
+
+    def restrict(self, product: VectorMap) -> VectorMap:
+        def restricted(move: Array) -> Array:
+            along = self.onto(move.astype(self.sizes.dtype))
+            curved = self.reduce(product(along.astype(move.dtype)).astype(along.dtype))
+            return (curved + (move - along) / self.sizes).astype(move.dtype)
+
+        return restricted
+
+    def restrict_matrix(self, hessian: Array) -> Array:
+        along = jax.vmap(self.onto)(jnp.eye(len(hessian), dtype=hessian.dtype))
+        curved = jax.vmap(self.reduce)(jax.vmap(self.reduce)(hessian).T)
+        return curved + jnp.diag(1 / self.sizes) - along / self.sizes
+
+    @property
+    def gradient_step(self) -> Array:
+        """The direction whose path is that of proximal gradient steps."""
+        return -self.sizes * self.grad
+
+    def slope(self, direction: Array) -> Array:
+        leaving = (self.residual - self.grad) @ (self.here.x - self.landing)
+        return self.grad @ direction - jnp.maximum(leaving, 0)
+
+    def probe(
+        self, objective: Objective, direction: Array, slope: Array, t: Array
+    ) -> tuple[Point, Array, Array]:
+        # Along the face the path follows `direction`, and across it the gradient.
+        here, sizes = self.here, nonzero(t) * self.sizes
+        source = here.x + t * (direction - self.gradient_step) - sizes * here.grad
+        origin = jnp.where(here.x == 0, self.landing, here.x)
+        x = self.geometry.stop_at_kinks(self.geometry.prox(source, sizes), origin)
+        point = objective.evaluate(jnp.where(t > 0, x, here.x))
+        move = point.x - here.x
+        arrival = (point.grad + (source - point.x) / sizes) @ move
+        ahead = jnp.where(jnp.any(move != 0), arrival / t, slope)
+        return point, arrival - (point.grad - here.grad) @ move / 2, ahead
+
+
+def face_at(geometry: Geometry | None, here: Point, sizes: Array) -> Face:
+    """The face at `here`, given an estimate `sizes` of the inverse of the Hessian's diagonal."""
+    if geometry is None or not is_composite(geometry):
+        return Face(here)
+    return ProxFace(geometry, here, 1 / geometry.pool(1 / sizes))
+
+
+def safe_sizes(geometry: Geometry, here: Point, diagonal: Array) -> Array:
+    """Step sizes for a Hessian `diagonal`, cut so that a step does not round away the point."""
+    size = nonzero(geometry.pool(jnp.abs(here.x)))
+    curvature = geometry.pool(diagonal) + geometry.pool(jnp.abs(here.grad)) / (4 * size)
+    return 1 / nonzero(curvature)

@@ -1,0 +1,81 @@
+"""Functions of a matrix's spectrum, whose derivatives stay finite where eigenvalues coincide."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.numerics import epsilon, nonzero
+
+# Takes a spectrum along the last axis. Returns the new one, and each entry's own slope: the limit
+# of (f_i - f_j) / (λ_i - λ_j) as two eigenvalues meet.
+SpectralMap = Callable[[Array], tuple[Array, Array]]
+
+
+def adjoint(matrix: Array) -> Array:
+    return jnp.conj(matrix.mT)
+
+
+def hermitian(matrix: Array) -> Array:
+    return (matrix + adjoint(matrix)) / 2
+
+
+def _compose(left: Array, spectrum: Array, right: Array) -> Array:
+    return (left * spectrum[..., None, :]) @ right
+
+
+def _divided_differences(old: Array, new: Array, slopes: Array) -> Array:
+    gaps = old[..., :, None] - old[..., None, :]
+    sizes = jnp.abs(old[..., :, None]) + jnp.abs(old[..., None, :])
+    close = jnp.abs(gaps) <= epsilon(old) ** 0.5 * sizes
+    ratios = (new[..., :, None] - new[..., None, :]) / jnp.where(close, 1, gaps)
+    return jnp.where(close, (slopes[..., :, None] + slopes[..., None, :]) / 2, ratios)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def map_eigenvalues(function: SpectralMap, matrix: Array) -> Array:
+    """The Hermitian part of `matrix`, with `function` applied to its eigenvalues."""
+    old, basis = jnp.linalg.eigh(matrix)
+    return hermitian(_compose(basis, function(old)[0], adjoint(basis)))
+
+
+@map_eigenvalues.defjvp
+def _(function: SpectralMap, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    old, basis = jnp.linalg.eigh(primals[0])
+    turned = adjoint(basis) @ hermitian(tangents[0]) @ basis
+    identity = jnp.eye(old.shape[-1], dtype=old.dtype)
+    diagonal = jnp.real(jnp.sum(turned * identity, -1))
+    new, moved, slopes = jax.jvp(function, (old,), (diagonal,), has_aux=True)
+    inner = (1 - identity) * _divided_differences(old, new, slopes) * turned
+    inner += identity * moved[..., None]
+    result = _compose(basis, new, adjoint(basis))
+    return hermitian(result), hermitian(basis @ inner @ adjoint(basis))
+
+
+@jax.custom_jvp
+def shrink_singular_values(matrix: Array, threshold: Array) -> Array:
+    """`matrix` with `threshold`, whose last axis has length 1, taken off its singular values."""
+    left, old, right = jnp.linalg.svd(matrix, full_matrices=False)
+    return _compose(left, jnp.maximum(old - threshold, 0), right)
+
+
+@shrink_singular_values.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (matrix, threshold), (move, raised) = primals, tangents
+    left, old, right = jnp.linalg.svd(matrix, full_matrices=False)
+    new, slopes = jnp.maximum(old - threshold, 0), (old >= threshold).astype(old.dtype)
+    ratios = jnp.where(old > 0, new / nonzero(old), slopes)
+    sums = old[..., :, None] + old[..., None, :]
+    rotating = (new[..., :, None] + new[..., None, :]) / nonzero(sums)
+    rotating = jnp.where(sums > 0, rotating, slopes[..., None])
+
+    rows, columns = adjoint(left) @ move, move @ adjoint(right)
+    turned = rows @ adjoint(right)
+    inner = _divided_differences(old, new, slopes) * hermitian(turned)
+    inner += rotating * (turned - hermitian(turned))
+    inner -= (ratios[..., :, None] + ratios[..., None, :]) * turned
+    inner -= jnp.eye(old.shape[-1], dtype=old.dtype) * (slopes * raised)[..., None]
+    outside = _compose(columns, ratios, right) + _compose(left, ratios, rows)
+    return _compose(left, new, right), left @ inner @ right + outside
