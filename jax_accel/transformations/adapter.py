@@ -1,6 +1,5 @@
 """Any method as an optax transformation."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +18,8 @@ from jax_accel.models.objective import Objective
 from jax_accel.numerics import when
 from jax_accel.protocols import Method, Problem, State, is_constrained
 from jax_accel.transformations.updates import descent_slope, updates_towards, widened
-from jax_accel.types import Point, PyTree
+from jax_accel.transformations.value_fn import TracedLoss, trace_loss
+from jax_accel.types import Counts, Point, PyTree
 
 
 class MethodState(NamedTuple):
@@ -39,7 +39,9 @@ def to_optax(
 
     Call `update(grads, state, params, value=value, value_fn=fun)`, with the value and gradient
     taken at `params`. Further keywords go to `value_fn` if its signature names them. `value` is
-    optional, and `nesterov(step_size)` and `naive` need the gradient alone.
+    optional, and `nesterov(step_size)` and `naive` need the gradient alone. The objective may
+    change from step to step. A method that can go no further, or whose step is not finite, starts
+    afresh from its iterate.
 
     `params` is the query point; `eval_params` gives the iterate. This must come last in a chain.
 
@@ -74,63 +76,89 @@ def to_optax(
         value_fn: Callable[..., Array] | None = None,
         **extra: Any,
     ) -> tuple[PyTree, MethodState]:
-        slope = descent_slope(updates if grad is None else grad, params)
-        if chosen.evaluates and value_fn is None:
-            raise ValueError(
-                "This method evaluates the objective, so call "
-                "update(grads, state, params, value=value, value_fn=fun). "
-                "To work from gradients alone, use jax_accel.accelerated_mirror_descent."
-            )
-        fun = value_fn if chosen.evaluates else None
-        keywords = {} if fun is None else _named_by(fun, extra)
-        arrays, fixed = split_arguments((fun, keywords, chosen, geometry))
-        target, state = _step(state.method, params, slope, value, arrays, fixed)
+        # Earlier links of a chain may have changed `updates`, and a search needs the true slope.
+        slope = descent_slope(grad if chosen.evaluates and grad is not None else updates, params)
+        if value is not None and jnp.ndim(value) != 0:
+            raise ValueError(f"`value` must be the scalar loss, but has shape {jnp.shape(value)}.")
+        loss = None
+        if chosen.evaluates:
+            if value_fn is None:
+                raise ValueError(
+                    "This method evaluates the objective, so call "
+                    "update(grads, state, params, value=value, value_fn=fun). "
+                    "To work from gradients alone, use jax_accel.accelerated_mirror_descent."
+                )
+            loss = trace_loss(value_fn, state.iterate, extra)
+        arrays, fixed = split_arguments((chosen, geometry))
+        target, state = _step(state.method, params, slope, value, loss, arrays, fixed)
         return updates_towards(target, params, updates, is_constrained(geometry)), state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def _named_by(fun: Callable[..., Array], keywords: dict[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(fun).parameters
-    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        return keywords
-    return {name: value for name, value in keywords.items() if name in parameters}
-
-
-@partial(jax.jit, static_argnums=5)
+@partial(jax.jit, static_argnums=6)
 def _step(
     stored: State,
     params: PyTree,
     slope: PyTree,
     value: Array | None,
+    loss: TracedLoss | None,
     arrays: list[Any],
     fixed: Skeleton,
 ) -> tuple[PyTree, MethodState]:
     """One step, compiled so that an eager loop does not compile the inner loops every time."""
-    fun, keywords, method, geometry = fixed.fill(arrays)
+    method, geometry = fixed.fill(arrays)
     layout = Layout(params)
-    x, geometry = layout.pack(params), packed(geometry, layout)
-    objective = Objective(jax.jit(lambda x: fun(layout.unpack(x), **keywords), inline=True), x)
-    if value is None:
-        value = jnp.zeros(()) if fun is None else objective.fun(x)
-    here = Point(x, jnp.asarray(value, x.dtype), layout.pack(slope))
+    # Parameters narrower than the state would round small steps away, so the state's copy rules.
+    x = _query(stored) if layout.rounds else layout.pack(params)
 
+    def fun(x: Array) -> Array:
+        return jnp.zeros(()) if loss is None else loss(layout.unpack(x))
+
+    problem = Problem(Objective(jax.jit(fun, inline=True), x), packed(geometry, layout))
     # `init` could not see the objective, so it left room for any. This one uses a corner of it.
-    method = method.for_objective(objective)
-    shapes = jax.eval_shape(lambda: method.init(x, geometry))
+    method = method.for_objective(problem.objective)
+    shapes = jax.eval_shape(lambda: method.init(x, problem.geometry))
     state = jax.tree.map(lambda array, used: array[_corner(used)], stored, shapes)
     with jax.default_matmul_precision("highest"):
-        if is_constrained(geometry) and fun is not None:
-            # Outside the set, the caller's first gradient belongs to the wrong point.
-            here = when(
-                state.counts.gradients == 0, lambda _: objective.evaluate(state.query), here
-            )
-        state = method.step(
-            Problem(objective, geometry), state._replace(halted=jnp.array(False)), here
-        )
+        value = problem.objective.fun(x) if value is None else value
+        here = Point(x, jnp.asarray(value, x.dtype), layout.pack(slope))
+        if method.evaluates:
+            here, state = _refreshed(method, problem, state, here, layout.rounds)
+        state = _advance(method, problem, state, here)
     stored = jax.tree.map(lambda array, used: array.at[_corner(used)].set(used), stored, state)
-    query = state.iterate.x if state.query is None else state.query
-    return layout.unpack(query), MethodState(layout.unpack(state.iterate.x), stored)
+    return layout.unpack(_query(state)), MethodState(layout.unpack(state.iterate.x), stored)
+
+
+def _refreshed(
+    method: Method, problem: Problem, state: State, here: Point, rounded: bool
+) -> tuple[Point, State]:
+    """The query point and the state, with every value that a step compares from this objective."""
+    evaluate = problem.objective.evaluate
+    if rounded:
+        # A search cannot compare the caller's half-precision loss with its own.
+        here = evaluate(here.x)
+    elif is_constrained(problem.geometry):
+        # Outside the set, the caller's first gradient belongs to the wrong point.
+        here = when(jnp.equal(state.counts.gradients, 0), lambda _: evaluate(_query(state)), here)
+    if method.adaptive and state.query is not None:
+        # The iterate's value is from an earlier batch. One lucky batch would never be beaten.
+        apart = jnp.any(state.iterate.x != here.x)
+        iterate = when(apart, lambda _: evaluate(state.iterate.x), here)
+        state = state._replace(iterate=iterate, counts=state.counts.plus(Counts(apart)))
+    return here, state
+
+
+def _advance(method: Method, problem: Problem, state: State, here: Point) -> State:
+    """A step, or else a fresh start: what halts a method on one batch says nothing of the next."""
+    new = method.step(problem, state._replace(halted=jnp.array(False)), here)
+    finite = here.finite & jnp.all(jnp.isfinite(new.iterate.x) & jnp.isfinite(_query(new)))
+    fresh = method.init(jnp.where(finite, new.iterate.x, state.iterate.x), problem.geometry)
+    return when(new.halted | ~finite, lambda new: fresh._replace(counts=new.counts), new)
+
+
+def _query(state: State) -> Array:
+    return state.iterate.x if state.query is None else state.query
 
 
 def _corner(array: Any) -> tuple[slice, ...]:

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jax_accel.transformations.adapter import MethodState
 from jax_accel.transformations.mirror_descent import MirrorDescentState
@@ -13,15 +12,11 @@ def _is_ours(node: object) -> bool:
     return isinstance(node, MethodState | MirrorDescentState)
 
 
-def _is_masked(node: object) -> bool:
-    return isinstance(node, optax.MaskedNode)
-
-
 def eval_params(state: PyTree, params: PyTree) -> PyTree:
     """The iterate that the guarantees are about: use it for evaluation, and as the final answer.
 
-    `state` may be that of any optax wrapper around this library's transformations. Parameters that
-    none of them trains come back unchanged.
+    `state` may be that of any optax wrapper around this library's transformations. Leaves that
+    none of them trains come back unchanged, so `params` may be a whole Equinox model.
     """
     found = list(filter(_is_ours, jax.tree.leaves(state, is_leaf=_is_ours)))
     if not found:
@@ -29,14 +24,19 @@ def eval_params(state: PyTree, params: PyTree) -> PyTree:
             "The state holds no jax_accel transformation; is it the right optimizer's?"
         )
 
-    def mask(own: PyTree, x: PyTree) -> PyTree:
-        return own if _is_masked(own) else x
-
-    def merge(own: PyTree, x: PyTree) -> PyTree:
-        return x if _is_masked(own) else own.astype(jnp.result_type(x))
-
+    # Leaves are matched by path: a state has gaps where it is masked, and NNX boxes its arrays
+    # in other classes than the model's.
+    leaves = dict(jax.tree.leaves_with_path(params))
     for ours in found:
-        template = ours.dual if isinstance(ours, MirrorDescentState) else ours.iterate
-        own = ours.averaged(jax.tree.map(mask, template, params, is_leaf=_is_masked))
-        params = jax.tree.map(merge, own, params, is_leaf=_is_masked)
-    return params
+        template = ours.iterate if isinstance(ours, MethodState) else ours.dual
+        trained, structure = jax.tree.flatten_with_path(template)
+        for path, like in trained:
+            if path not in leaves or jnp.shape(leaves[path]) != like.shape:
+                raise ValueError(
+                    f"The state trains params{jax.tree_util.keystr(path)} of shape {like.shape}, "
+                    "but `params` has no such leaf. Pass the tree that the optimizer updates."
+                )
+        own = jax.tree.unflatten(structure, [jnp.asarray(leaves[path]) for path, _ in trained])
+        for path, x in jax.tree.leaves_with_path(ours.averaged(own)):
+            leaves[path] = x.astype(jnp.result_type(leaves[path]))
+    return jax.tree.unflatten(jax.tree.structure(params), leaves.values())

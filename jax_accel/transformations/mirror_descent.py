@@ -12,9 +12,15 @@ from jax_accel.geometry.base import check_geometry
 from jax_accel.layout import working_dtype
 from jax_accel.loops.acceleration import mirror_step
 from jax_accel.numerics import interpolate, select
-from jax_accel.transformations.updates import descent_slope, updates_towards, widened
+from jax_accel.transformations.updates import (
+    check_learning_rate,
+    descent_slope,
+    rate_at,
+    safe_step,
+    updates_towards,
+    widened,
+)
 from jax_accel.types import PyTree
-from jax_accel.validation import check_number
 
 
 class MirrorDescentState(NamedTuple):
@@ -58,6 +64,7 @@ def accelerated_mirror_descent(
     $$f(y_k) - f^* \le 4 L D_h(x^*, x_0) / (k (k + 1)).$$
 
     `params` is the query point, and stays in the geometry's set. This must come last in a chain.
+    An entry of the gradient that is not finite, or whose step could overflow, counts as zero.
 
     Args:
         learning_rate: a number or a schedule.
@@ -75,8 +82,7 @@ def accelerated_mirror_descent(
     >>> print(ja.eval_params(state, params).round(3))
     [3. 3.]
     """
-    if not callable(learning_rate):
-        check_number("learning_rate", learning_rate, inclusive=True)
+    check_learning_rate(learning_rate)
     check_geometry(geometry)
     potential = geometry or Euclidean()
 
@@ -97,17 +103,18 @@ def accelerated_mirror_descent(
         updates: PyTree, state: MirrorDescentState, params: PyTree = None, **extra: Any
     ) -> tuple[PyTree, MirrorDescentState]:
         slope = descent_slope(updates, params)
-        rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
+        rate = rate_at(learning_rate, state.count)
         age, real = optax.safe_increment(state.age), working_dtype(*jax.tree.leaves(slope))
         weight, share = rate * age.astype(real) / 2, 2 / (age.astype(real) + 1)
-        dual, mirror = mirror_step(potential, state.dual, slope, weight)
+        step = safe_step(weight, slope)
+        dual, mirror = mirror_step(potential, state.dual, step, 1)
         if state.iterate is None:
             # The same average, without the old mirror point, whose buffer can then be reused.
-            _, iterate = mirror_step(potential, params, slope, share * weight)
+            _, iterate = mirror_step(potential, widened(params), step, share)
         else:
             iterate = interpolate(state.iterate, mirror, share)
         if restart:
-            uphill = jnp.real(optax.tree.vdot(slope, optax.tree.sub(mirror, iterate))) > 0
+            uphill = jnp.real(optax.tree.vdot(step, optax.tree.sub(mirror, iterate))) > 0
             at_rest = 0, potential.to_dual(iterate), iterate
             age, dual, mirror = select(uphill, at_rest, (age, dual, mirror))
         query = interpolate(iterate, mirror, 2 / (age.astype(real) + 2))
