@@ -150,6 +150,13 @@ class _GroupL1(Penalty):
 
         return jax.tree.map(leaf, x, _weights(self.weight, x), _sizes(sizes, x))
 
+    def stop_at_kinks(self, x: PyTree, origin: PyTree) -> PyTree:
+        def leaf(x: Array, weight: Array, origin: Array) -> Array:
+            turned = self._mean(jnp.real(x * jnp.conj(origin))) < 0
+            return jnp.where(turned & (self._mean(weight) > 0), 0, x)
+
+        return jax.tree.map(leaf, x, _weights(self.weight, x), origin)
+
     def pool(self, sizes: PyTree) -> PyTree:
         return jax.tree.map(self._mean, sizes)
 

@@ -35,10 +35,6 @@ class Problem(NamedTuple):
         return cls(Objective(fun, like, penalty), geometry)  # type: ignore[arg-type]
 
 
-def is_constrained(geometry: Geometry | None) -> bool:
-    return geometry is not None and geometry.constrained
-
-
 class State(NamedTuple):
     """A method's state.
 

@@ -1,5 +1,12 @@
+import os
+
 import jax
 from hypothesis import settings
+
+# Nearly all of the suite's time goes into compiling, which these two settings cut to a third.
+jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)

@@ -4,8 +4,8 @@ from pathlib import Path
 import jax_accel
 
 LAYERS = [
-    ["types", "validation", "theory", "numerics", "layout", "inputs"],
-    ["geometry", "models", "subproblems"],
+    ["types", "validation", "theory", "numerics", "trees", "spectral", "layout", "inputs"],
+    ["penalties", "geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],
     ["methods"],

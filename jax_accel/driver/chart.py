@@ -99,6 +99,8 @@ class FaceChart(Chart):
         source = self._source * (1 + 2 * epsilon(move) * jnp.sign(move))
         normal = (source - self.face.prox(source)) / self.face.sizes
         grad = jnp.abs(self.face.reduce(grad)) + jnp.abs(normal - self._normal)
+        # No step can set a normal more finely than the last digits of the input to `prox`.
+        grad += jnp.where(normal != 0, 4 * epsilon(move) * jnp.abs(source) / self.face.sizes, 0)
         return value, jnp.where(self.free, grad, 0)
 
     def realize(self, point: Point) -> Point:

@@ -17,6 +17,8 @@ from jax_accel.protocols import Method, Problem, State
 from jax_accel.types import Counts, Point, Scalar
 from jax_accel.validation import check_trace_size
 
+_CREEP = 200
+
 
 class Recording(NamedTuple):
     values: bool = False
@@ -153,6 +155,10 @@ class Loop:
             watch = observe(current.watch)
         else:
             watch = when((steps % stride == 0) | (steps == 3), observe, current.watch)
+        geometry = self._problem.geometry
+        if method.adaptive and geometry is not None and geometry.relative:
+            # Mirror steps only creep towards a boundary. An audit's Newton step can land on it.
+            watch = watch._replace(settled=watch.settled | ((steps % _CREEP == 0) & (self._aim > 0)))
         if best is not None:
             seen = state.iterate if method.evaluates else here
             best = select(seen.finite & (seen.value < best.value), seen, best)

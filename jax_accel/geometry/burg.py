@@ -47,9 +47,10 @@ class Burg(Geometry):
         def leaf(x: Array) -> Array:
             inside = x > _floor(x)
             nearby = jnp.where(jnp.any(inside), INSET * jnp.mean(x, where=inside), 1)
-            return jnp.where(x <= _floor(x), nearby, x)
+            return jnp.where(x < _floor(x), nearby, x)
 
-        return jax.tree.map(leaf, self.project(x))
+        require_real("Burg", x)
+        return jax.tree.map(leaf, x)
 
     def pool(self, sizes: PyTree) -> PyTree:
         return sizes

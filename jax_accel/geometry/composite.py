@@ -70,12 +70,13 @@ class Product(Geometry):
     def members(self) -> list[Geometry]:
         return jax.tree.leaves(self.parts, _is_part)
 
-    def _each(self, function: Callable[..., Any], *trees: PyTree) -> PyTree:
+    def each(self, function: Callable[..., Any], *trees: PyTree) -> PyTree:
+        """`function` of every part and of its branches of `trees`."""
         name = "geometries or penalties"
         return along_prefix(name, function, self.parts, *trees, is_leaf=_is_part)
 
     def _sum(self, function: Callable[..., Any], *trees: PyTree) -> Array:
-        return sum(jax.tree.leaves(self._each(function, *trees)))
+        return sum(jax.tree.leaves(self.each(function, *trees)))
 
     @property
     def constrained(self) -> bool:
@@ -108,37 +109,37 @@ class Product(Geometry):
         return self._sum(lambda h, x: h.penalty(x), x)
 
     def to_dual(self, x: PyTree) -> PyTree:
-        return self._each(lambda h, x: h.to_dual(x), x)
+        return self.each(lambda h, x: h.to_dual(x), x)
 
     def to_primal(self, w: PyTree) -> PyTree:
-        return self._each(lambda h, w: h.to_primal(w), w)
+        return self.each(lambda h, w: h.to_primal(w), w)
 
     def recenter(self, w: PyTree) -> PyTree:
-        return self._each(lambda h, w: h.recenter(w), w)
+        return self.each(lambda h, w: h.recenter(w), w)
 
     def shrink(self, w: PyTree, weight: Scalar) -> PyTree:
-        return self._each(lambda h, w: h.shrink(w, weight), w)
+        return self.each(lambda h, w: h.shrink(w, weight), w)
 
     def project(self, x: PyTree) -> PyTree:
-        return self._each(lambda h, x: h.project(x), x)
+        return self.each(lambda h, x: h.project(x), x)
 
     def repair(self, x: PyTree) -> PyTree:
-        return self._each(lambda h, x: h.repair(x), x)
+        return self.each(lambda h, x: h.repair(x), x)
 
     def inset(self, x: PyTree) -> PyTree:
-        return self._each(lambda h, x: h.inset(x), x)
+        return self.each(lambda h, x: h.inset(x), x)
 
     def prox(self, x: PyTree, sizes: PyTree) -> PyTree:
-        return self._each(lambda h, x, sizes: h.prox(x, sizes), x, sizes)
+        return self.each(lambda h, x, sizes: h.prox(x, sizes), x, sizes)
 
     def stop_at_kinks(self, x: PyTree, origin: PyTree) -> PyTree:
-        return self._each(lambda h, x, origin: h.stop_at_kinks(x, origin), x, origin)
+        return self.each(lambda h, x, origin: h.stop_at_kinks(x, origin), x, origin)
 
     def pool(self, sizes: PyTree) -> PyTree:
-        return self._each(lambda h, sizes: h.pool(sizes), sizes)
+        return self.each(lambda h, sizes: h.pool(sizes), sizes)
 
     def vertex(self, grad: PyTree) -> PyTree | None:
-        vertex = self._each(lambda h, grad: h.vertex(grad), grad)
+        vertex = self.each(lambda h, grad: h.vertex(grad), grad)
         return vertex if jax.tree.structure(vertex) == jax.tree.structure(grad) else None
 
 

@@ -16,7 +16,7 @@ from jax import Array
 
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import held_noise, nonzero
+from jax_accel.numerics import held_noise, nonzero, scatter, typical
 from jax_accel.types import Point, Scalar, VectorMap
 
 
@@ -48,9 +48,9 @@ class Face:
         """K's product, from H's."""
         return product
 
-    def slope(self, direction: Array) -> Array:
-        """The change that is predicted for a whole step along `direction`."""
-        return self.grad @ direction
+    def path(self, move: Array) -> tuple[Array, Array]:
+        """The direction for `probe` that makes `move`, and the change predicted for all of it."""
+        return move, self.grad @ move
 
     def probe(
         self, objective: Objective, direction: Array, slope: Array, t: Array
@@ -99,25 +99,27 @@ class ProxFace(Face):
         return restricted
 
     def restrict_matrix(self, hessian: Array) -> Array:
-        along = jax.vmap(self.onto)(jnp.eye(len(hessian), dtype=hessian.dtype))
+        identity = jnp.eye(len(hessian), dtype=hessian.dtype)
         curved = jax.vmap(self.reduce)(jax.vmap(self.reduce)(hessian).T)
-        return curved + jnp.diag(1 / self.sizes) - along / self.sizes
+        return curved + (identity - jax.vmap(self.onto)(identity)) / self.sizes
 
     @property
     def gradient_step(self) -> Array:
-        """The direction whose path is that of proximal gradient steps."""
-        return -self.sizes * self.grad
+        """The move whose path is that of proximal gradient steps."""
+        return -self.sizes * self.residual
 
-    def slope(self, direction: Array) -> Array:
+    def path(self, move: Array) -> tuple[Array, Array]:
+        # On a curved face `prox` shortens a move by Z. To first order, 3Z - 2Z² makes up for that.
+        along = self.onto(move - self.gradient_step)
         leaving = (self.residual - self.grad) @ (self.here.x - self.landing)
-        return self.grad @ direction - jnp.maximum(leaving, 0)
+        return 3 * along - 2 * self.onto(along), self.grad @ move - jnp.maximum(leaving, 0)
 
     def probe(
         self, objective: Objective, direction: Array, slope: Array, t: Array
     ) -> tuple[Point, Array, Array]:
-        # Along the face the path follows `direction`, and across it the gradient.
+        # Across the face the path follows the gradient. Along it, `direction` overrules that.
         here, sizes = self.here, nonzero(t) * self.sizes
-        source = here.x + t * (direction - self.gradient_step) - sizes * here.grad
+        source = here.x + t * direction - sizes * here.grad
         origin = jnp.where(here.x == 0, self.landing, here.x)
         x = self.geometry.stop_at_kinks(self.geometry.prox(source, sizes), origin)
         point = objective.evaluate(jnp.where(t > 0, x, here.x))
@@ -136,6 +138,10 @@ def face_at(geometry: Geometry | None, here: Point, sizes: Array) -> Face:
 
 def safe_sizes(geometry: Geometry, here: Point, diagonal: Array) -> Array:
     """Step sizes for a Hessian `diagonal`, cut so that a step does not round away the point."""
-    size = nonzero(geometry.pool(jnp.abs(here.x)))
-    curvature = geometry.pool(diagonal) + geometry.pool(jnp.abs(here.grad)) / (4 * size)
-    return 1 / nonzero(curvature)
+    size, slope = geometry.pool(jnp.abs(here.x)), geometry.pool(jnp.abs(here.grad))
+    # A variable near zero borrows a size from the others, so that a step can still take it there.
+    size = jnp.where(size > 0, jnp.maximum(size, typical(size * slope) / nonzero(slope)), 1)
+    # Entries that share a size may lie on a curved face, which only a short step sees clearly.
+    marks = jnp.abs(scatter(size.size, 0, size))
+    reach = jnp.where(geometry.pool(marks) == marks, 4 * size, size / 8)
+    return 1 / nonzero(geometry.pool(diagonal) + slope / reach)

@@ -25,11 +25,20 @@ def newton_step(
         face = ProxFace(geometry, here, safe_sizes(geometry, here, dense_balance(hessian) ** 2))
         hessian = face.restrict_matrix(hessian)
     # A start with negative curvature is far from any minimiser, so its first steps are cautious.
-    retry = jnp.where(damping == 0, 0.1, 0)
-    damping = jnp.maximum(damping, 4 * epsilon(damping))
+    retry, failed = jnp.where(damping == 0, 0.1, 0), damping < 0
+    damping = jnp.maximum(jnp.abs(damping), 4 * epsilon(damping))
     scale, factor, damping = damped_hessian(hessian, here._replace(grad=face.grad), damping, retry)
-    direction = face.onto(-cholesky_solve(factor, face.grad / scale) / scale)
-    negligible = largest(scale * direction) < epsilon(scale) ** 0.8 * largest(scale * here.x)
-    found = line_search(objective, face, direction, face.slope(direction), 0.25, active, negligible)
-    trial = Trial(found.point, found.point.grad, Counts(found.trials, hessians=1), found.t > 0)
-    return trial, jnp.where(found.t < 0.25, jnp.minimum(4 * damping, 1), damping / 8)
+    move = -cholesky_solve(factor, face.grad / scale) / scale
+    negligible = largest(scale * move) < epsilon(scale) ** 0.8 * largest(scale * here.x)
+    if isinstance(face, ProxFace):
+        move = jnp.where(failed, face.gradient_step, move)
+    found = line_search(objective, face, *face.path(move), 0.25, active, negligible)
+
+    moved, raised = found.t > 0, 4 * damping
+    if isinstance(face, ProxFace):
+        # A singular face gives moves that end at a boundary at once. A negative damping asks for a
+        # gradient step, which can always leave a wrong face.
+        raised = jnp.where(moved, jnp.maximum(raised, jnp.sqrt(damping / found.t) / 100), -1e-3)
+        moved |= ~failed
+    trial = Trial(found.point, found.point.grad, Counts(found.trials, hessians=1), moved)
+    return trial, jnp.where(found.t < 0.25, jnp.minimum(raised, 1), damping / 8)

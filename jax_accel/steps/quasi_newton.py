@@ -80,10 +80,10 @@ class QuasiNewtonStep(Step):
         state, here, purchases = _maintain(problem, plan, state, here, active)
         pairs, metric = state.pairs, state.metric
         face = face_at(problem.geometry, here, metric.sizes)
-        direction = face.onto(-apply_metric(pairs, metric.solve, face.grad))
+        move = -apply_metric(pairs, metric.solve, face.grad)
         if isinstance(face, ProxFace):
-            direction = jnp.where(fresh, face.gradient_step, direction)
-        slope = face.slope(direction)
+            move = jnp.where(fresh, face.gradient_step, move)
+        direction, slope = face.path(move)
         found = line_search(objective, face, direction, slope, 0.9, active)
 
         step, change = found.t * direction, found.point.grad - here.grad

@@ -9,14 +9,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jax_accel.geometry import Geometry
 from jax_accel.geometry.packed import packed
 from jax_accel.inputs import Skeleton, split_arguments
 from jax_accel.layout import Layout
 from jax_accel.methods import resolve
-from jax_accel.models.objective import Objective
 from jax_accel.numerics import when
-from jax_accel.protocols import Method, Problem, State, is_constrained
+from jax_accel.protocols import Method, Problem, State
 from jax_accel.transformations.updates import descent_slope, updates_towards, widened
 from jax_accel.transformations.value_fn import TracedLoss, trace_loss
 from jax_accel.types import Counts, Point, PyTree
@@ -33,7 +31,7 @@ class MethodState(NamedTuple):
 
 
 def to_optax(
-    method: Method | None = None, geometry: Geometry | None = None
+    method: Method | None = None, geometry: PyTree = None, penalty: PyTree = None
 ) -> optax.GradientTransformationExtraArgs:
     """`method` as an optax transformation, with the iterates that it has under `minimize`.
 
@@ -41,7 +39,7 @@ def to_optax(
     taken at `params`. Further keywords go to `value_fn` if its signature names them. `value` is
     optional, and `nesterov(step_size)` and `naive` need the gradient alone. The objective may
     change from step to step. A method that can go no further, or whose step is not finite, starts
-    afresh from its iterate.
+    afresh from its iterate. Leave a `penalty` out of the value, the gradient and `value_fn`.
 
     `params` is the query point; `eval_params` gives the iterate. This must come last in a chain.
 
@@ -57,7 +55,8 @@ def to_optax(
     >>> print(ja.eval_params(state, params).round(3))
     [1. 1.]
     """
-    chosen, geometry = resolve(method, geometry)
+    chosen, geometry = resolve(method, geometry, penalty)
+    constrained = geometry is not None and geometry.constrained
 
     def init(params: PyTree) -> MethodState:
         params = widened(params)
@@ -91,7 +90,7 @@ def to_optax(
             loss = trace_loss(value_fn, state.iterate, extra)
         arrays, fixed = split_arguments((chosen, geometry))
         target, state = _step(state.method, params, slope, value, loss, arrays, fixed)
-        return updates_towards(target, params, updates, is_constrained(geometry)), state
+        return updates_towards(target, params, updates, constrained), state
 
     return optax.GradientTransformationExtraArgs(init, update)
 
@@ -115,14 +114,14 @@ def _step(
     def fun(x: Array) -> Array:
         return jnp.zeros(()) if loss is None else loss(layout.unpack(x))
 
-    problem = Problem(Objective(jax.jit(fun, inline=True), x), packed(geometry, layout))
+    problem = Problem.of(jax.jit(fun, inline=True), x, packed(geometry, layout))
     # `init` could not see the objective, so it left room for any. This one uses a corner of it.
-    method = method.for_objective(problem.objective)
+    method = method.for_problem(problem)
     shapes = jax.eval_shape(lambda: method.init(x, problem.geometry))
     state = jax.tree.map(lambda array, used: array[_corner(used)], stored, shapes)
     with jax.default_matmul_precision("highest"):
         value = problem.objective.fun(x) if value is None else value
-        here = Point(x, jnp.asarray(value, x.dtype), layout.pack(slope))
+        here = Point(x, problem.objective.penalized(jnp.asarray(value, x.dtype), x), layout.pack(slope))
         if method.evaluates:
             here, state = _refreshed(method, problem, state, here, layout.rounds)
         state = _advance(method, problem, state, here)
@@ -138,7 +137,7 @@ def _refreshed(
     if rounded:
         # A search cannot compare the caller's half-precision loss with its own.
         here = evaluate(here.x)
-    elif is_constrained(problem.geometry):
+    elif problem.geometry is not None and problem.geometry.constrained:
         # Outside the set, the caller's first gradient belongs to the wrong point.
         here = when(jnp.equal(state.counts.gradients, 0), lambda _: evaluate(_query(state)), here)
     if method.adaptive and state.query is not None:

@@ -1,5 +1,6 @@
 """Accelerated mirror descent from gradients alone, on the parameter tree itself."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,8 @@ import optax
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.geometry.composite import combine
+from jax_accel.geometry.base import EuclideanSet, is_composite
+from jax_accel.geometry.composite import Product, combine
 from jax_accel.geometry.mirror import mirror_step
 from jax_accel.layout import working_dtype
 from jax_accel.numerics import interpolate, select
@@ -20,7 +22,7 @@ from jax_accel.transformations.updates import (
     updates_towards,
     widened,
 )
-from jax_accel.types import PyTree
+from jax_accel.types import PyTree, Scalar
 
 
 class MirrorDescentState(NamedTuple):
@@ -50,9 +52,30 @@ class MirrorDescentState(NamedTuple):
         return jax.tree.map(leaf, params, self.dual)
 
 
+def _land(
+    share: Array,
+    rate: Scalar,
+    geometry: Geometry,
+    mean: PyTree,
+    iterate: PyTree,
+    dual: PyTree,
+    slope: PyTree,
+) -> PyTree:
+    """The next iterate: the `mean`, or a proximal gradient step wherever that has the same bound.
+
+    A mean never reaches a bound or an exact zero.
+    """
+    if isinstance(geometry, Product):
+        return geometry.each(partial(_land, share, rate), mean, iterate, dual, slope)
+    if isinstance(geometry, EuclideanSet) and is_composite(geometry):
+        return mirror_step(geometry, interpolate(iterate, dual, share), slope, rate)[1]
+    return mean
+
+
 def accelerated_mirror_descent(
     learning_rate: optax.ScalarOrSchedule,
-    geometry: Geometry | None = None,
+    geometry: PyTree = None,
+    penalty: PyTree = None,
     *,
     restart: bool = False,
 ) -> optax.GradientTransformationExtraArgs:
@@ -68,7 +91,10 @@ def accelerated_mirror_descent(
 
     Args:
         learning_rate: a number or a schedule.
-        geometry: from `jax_accel.geometry`; Euclidean by default.
+        geometry: from `jax_accel.geometry`, or a tree of them; Euclidean by default. Under `Burg`
+            or a potential of your own, $L$ is relative to $h$ and the bound need not hold.
+        penalty: from `jax_accel.penalties`, or a tree of them. Leave it out of your loss. It
+            counts as part of $f$, and `eval_params` has its exact zeros.
         restart: drop the momentum whenever it points uphill (O'Donoghue and Candès, 2015). This
             forfeits the bound, but usually converges linearly and withstands noisy gradients.
 
@@ -83,8 +109,7 @@ def accelerated_mirror_descent(
     [3. 3.]
     """
     check_learning_rate(learning_rate)
-    check_geometry(geometry)
-    potential = geometry or Euclidean()
+    potential = combine(geometry, penalty) or Euclidean()
 
     def init(params: PyTree) -> MirrorDescentState:
         start = potential.repair(widened(params))
@@ -107,14 +132,19 @@ def accelerated_mirror_descent(
         age, real = optax.safe_increment(state.age), working_dtype(*jax.tree.leaves(slope))
         weight, share = rate * age.astype(real) / 2, 2 / (age.astype(real) + 1)
         step = safe_step(weight, slope)
-        dual, mirror = mirror_step(potential, state.dual, step, 1)
+        slope = jax.tree.map(lambda step, grad: jnp.where(step == 0, 0, grad), step, slope)
+        dual, mirror = mirror_step(potential, state.dual, slope, weight)
         if state.iterate is None:
             # The same average, without the old mirror point, whose buffer can then be reused.
             _, iterate = mirror_step(potential, widened(params), step, share)
         else:
-            iterate = interpolate(state.iterate, mirror, share)
+            mean = interpolate(state.iterate, mirror, share)
+            land = partial(_land, share, rate)
+            iterate = land(potential, mean, state.iterate, state.dual, slope)
         if restart:
-            uphill = jnp.real(optax.tree.vdot(step, optax.tree.sub(mirror, iterate))) > 0
+            ahead = optax.tree.sub(mirror, iterate)
+            rise = jnp.real(optax.tree.vdot(slope, ahead))
+            uphill = rise + potential.penalty(mirror) - potential.penalty(iterate) > 0
             at_rest = 0, potential.to_dual(iterate), iterate
             age, dual, mirror = select(uphill, at_rest, (age, dual, mirror))
         query = interpolate(iterate, mirror, 2 / (age.astype(real) + 2))

@@ -1,5 +1,7 @@
 """One set of facts, over every geometry."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,20 +11,68 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jax_accel.geometry import Euclidean, Power, Simplex
+from jax_accel.geometry import (
+    Box,
+    Burg,
+    Euclidean,
+    Power,
+    Projected,
+    Quadratic,
+    Simplex,
+    Spectraplex,
+    from_potential,
+)
+from jax_accel.geometry.composite import combine
+
+ROOT = np.random.default_rng(0).normal(size=(13, 13))
+GEOMETRIES = {
+    "euclidean": Euclidean(),
+    "power2": Power(2),
+    "power3": Power(3),
+    "centered": Power(4.5, {"a": np.ones((3, 3)), "b": np.eye(2)}),
+    "simplex": Simplex(),
+    "rows": Simplex(axis=-1),
+    "box": Box({"a": [-1.0, -2, -np.inf], "b": None}, -0.5),
+    "ball": Projected(optax.projections.projection_l2_ball, 2.0),
+    "burg": Burg(),
+    "spectraplex": Spectraplex(),
+    "metric": Quadratic(ROOT @ ROOT.T + np.eye(13)),
+    "diagonal": Quadratic(np.arange(1, 14)),
+    "barrier": from_potential(lambda x: -optax.tree.sum(jax.tree.map(jnp.log, x))),
+    "coupled": from_potential(lambda x: optax.tree.sum(x) ** 4 / 100 + optax.tree.vdot(x, x)),
+    "tree": combine({"a": Simplex(0), "b": None}),
+}
 
 seeds = st.integers(0, 2**32 - 1)
-every_geometry = pytest.mark.parametrize(
-    "h",
-    [Euclidean(), Power(2), Power(3), Power(4.5, {"a": np.ones(3), "b": np.eye(2)}), Simplex()],
-    ids=["euclidean", "power2", "power3", "centered", "simplex"],
-)
+
+
+def geometries(condition=lambda h: True):
+    chosen = {name: h for name, h in GEOMETRIES.items() if condition(h)}
+    return pytest.mark.parametrize("h", chosen.values(), ids=list(chosen))
+
+
+every_geometry = geometries()
+
+
+@functools.cache
+def _compiled(identity, name):
+    h = next(h for h in GEOMETRIES.values() if id(h) == identity)
+    return jax.jit(lambda *trees: getattr(h, name)(*trees))
+
+
+def call(h, name, *trees):
+    """A method of `h`, compiled once."""
+    return _compiled(id(h), name)(*trees)
+
+
+def duals(seed, count):
+    rng = np.random.default_rng(seed)
+    shapes = {"a": (3, 3), "b": (2, 2)}
+    return [{k: -rng.uniform(0.1, 2, shape) for k, shape in shapes.items()} for _ in range(count)]
 
 
 def points(h, seed, count):
-    rng = np.random.default_rng(seed)
-    duals = [{"a": rng.normal(size=3), "b": rng.normal(size=(2, 2))} for _ in range(count)]
-    return [h.to_primal(jax.tree.map(jnp.asarray, w)) for w in duals]
+    return [call(h, "to_primal", w) for w in duals(seed, count)]
 
 
 @every_geometry
@@ -30,7 +80,9 @@ def points(h, seed, count):
 def test_mirror_map_is_inverted(h, seed):
     [x] = points(h, seed, 1)
 
-    chex.assert_trees_all_close(h.to_primal(h.recenter(h.to_dual(x))), x, rtol=1e-10)
+    back = call(h, "to_primal", call(h, "recenter", call(h, "to_dual", x)))
+
+    chex.assert_trees_all_close(back, x, rtol=1e-10, atol=1e-14)
 
 
 @every_geometry
@@ -54,7 +106,7 @@ def test_divergence_obeys_three_point_identity(h, seed):
     np.testing.assert_allclose(detour, optax.tree.vdot(turn, optax.tree.sub(x, y)), atol=1e-11)
 
 
-@every_geometry
+@geometries(lambda h: not h.relative)
 @given(seeds)
 def test_potential_is_uniformly_convex_of_its_degree(h, seed):
     x, y = points(h, seed, 2)
@@ -62,6 +114,80 @@ def test_potential_is_uniformly_convex_of_its_degree(h, seed):
     least = optax.tree.norm(optax.tree.sub(x, y)) ** h.degree / h.degree
 
     assert h.divergence(x, y) >= least * (1 - 1e-12)
+
+
+@every_geometry
+def test_inverse_mirror_map_has_the_right_derivative(h):
+    w, v = duals(0, 2)
+
+    tangent = jax.jit(lambda: jax.jvp(h.to_primal, (w,), (v,))[1])()
+
+    ahead, behind = (call(h, "to_primal", optax.tree.add_scale(w, t, v)) for t in (1e-6, -1e-6))
+    expected = optax.tree.scale(5e5, optax.tree.sub(ahead, behind))
+    chex.assert_trees_all_close(tangent, expected, rtol=1e-6, atol=1e-8)
+
+
+@geometries(lambda h: h.constrained)
+@given(seeds)
+def test_prox_is_the_nearest_feasible_point_in_its_metric(h, seed):
+    far, sizes = duals(seed, 2)
+    far, sizes = jax.tree.map(lambda x: 2 + 2 * x, far), h.pool(jax.tree.map(np.abs, sizes))
+
+    nearest = call(h, "prox", far, sizes)
+
+    chex.assert_trees_all_close(call(h, "project", nearest), nearest, atol=1e-14)
+    normal = jax.tree.map(lambda x, p, t: (x - p) / t, far, nearest, sizes)
+    for other in points(h, seed, 5):
+        assert optax.tree.vdot(normal, optax.tree.sub(other, nearest)) <= 1e-12
+
+
+@geometries(lambda h: h.constrained or h.open)
+def test_any_start_is_repaired_to_where_the_mirror_map_is_finite(h):
+    for level in 0.0, -3.0, 7.0:
+        start = call(h, "repair", {"a": level * np.eye(3), "b": np.full((2, 2), level)})
+
+        back = call(h, "to_primal", call(h, "to_dual", start))
+
+        chex.assert_trees_all_close(back, start, rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["simplex", "rows", "spectraplex"])
+@given(seeds)
+def test_vertex_is_feasible_and_lowest(name, seed):
+    h, [grad] = GEOMETRIES[name], duals(seed, 1)
+
+    vertex = call(h, "vertex", grad)
+
+    chex.assert_trees_all_close(call(h, "project", vertex), vertex, atol=1e-14)
+    assert all(optax.tree.vdot(grad, optax.tree.sub(x, vertex)) > 0 for x in points(h, seed, 9))
+
+
+def test_numerical_inverse_spans_many_scales_and_admits_failure():
+    inverse = jax.jit(from_potential(lambda x: -jnp.sum(jnp.log(x))).to_primal)
+    w = -np.geomspace(1e-12, 1e12, 7)
+
+    np.testing.assert_allclose(inverse(w), -1 / w, rtol=1e-12)
+    assert np.all(np.isnan(inverse(w * np.array([1, 1, 1, -1, 1, 1, 1]))))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Box(1, [2, 0]), "box is empty"),
+        (lambda: Box(np.nan, 1), "must not be NaN"),
+        (lambda: Box("low"), "real numbers"),
+        (lambda: Box(np.zeros(4)).project(jnp.ones(3)), r"shape \(4,\)"),
+        (lambda: Box({"a": 0}).project({"b": jnp.ones(3)}), "does not match"),
+        (lambda: Box(0).project(jnp.ones(3, complex)), "real parameters"),
+        (lambda: Spectraplex().project(jnp.ones(3)), "square matrices"),
+        (lambda: Quadratic(-np.eye(2)), "positive definite"),
+        (lambda: Quadratic(np.eye(2)).to_dual(jnp.ones(3)), "3 real variables"),
+        (lambda: combine(Simplex), "must be an instance"),
+    ],
+)
+def test_misuse_names_its_cause(build, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        build()
 
 
 def test_power_maps_its_center_to_zero_and_back():
