@@ -14,6 +14,7 @@ from jax_accel.geometry.base import check_geometry
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.loops.descent import Descent
 from jax_accel.loops.naive import Naive
+from jax_accel.loops.symplectic import Symplectic
 from jax_accel.models.objective import Objective
 from jax_accel.policies import Adaptive, FixedCredit, Polynomial
 from jax_accel.protocols import Method, is_constrained
@@ -37,6 +38,7 @@ __all__ = [
     "paper_constant",
     "rate_matching",
     "sharp_constant",
+    "symplectic",
 ]
 
 
@@ -194,6 +196,32 @@ def naive(order: int, step_size: Scalar, C: Scalar = 1.0) -> Method:
     check_number("step_size", step_size)
     check_number("C", C)
     return Naive(check_order(order), step_size * C)
+
+
+def symplectic(
+    order: Scalar, step_size: Scalar, C: Scalar = 1.0, *, restart: bool = True
+) -> Method:
+    r"""The symplectic integrator of the polynomial flow: one gradient per step, in any geometry.
+
+    Without `restart`, iterate $k$ is that of `flow.leapfrog` at time $k \delta$. For curvature $L$
+    it is stable while $\delta^2 C p^2 t^{p-2} L < 4$, so above $p = 2$ it fails in the end.
+
+    Args:
+        order: the flow's $p$, which here is any positive number and may be traced.
+        step_size: the step in time, $\delta$. The $\epsilon$ of `naive` is $\delta^p$.
+        C: the flow's constant.
+        restart: return to rest at time 0 whenever the motion is uphill. That also ends each
+            instability as it appears. It is a heuristic, with no proven rate.
+
+    >>> import jax.numpy as jnp, jax_accel as ja
+    >>> result = ja.minimize(lambda x: jnp.exp(x) - x, 2.0, method=ja.methods.symplectic(3, 0.1))
+    >>> bool(result.success & (abs(result.x) < 1e-6))
+    True
+    """
+    check_number("order", order)
+    check_number("step_size", step_size)
+    check_number("C", C)
+    return Symplectic(order * 1.0, step_size * 1.0, C * 1.0, bool(restart))
 
 
 def resolve(method: Method | None, geometry: Geometry | None) -> tuple[Method, Geometry | None]:

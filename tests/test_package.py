@@ -8,8 +8,9 @@ LAYERS = [
     ["geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],
-    ["methods"],
+    ["methods", "flow"],
     ["driver", "transformations"],
+    ["plot"],
 ]
 
 

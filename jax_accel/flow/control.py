@@ -1,0 +1,46 @@
+"""Step size control in units that suit each flow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_accel.numerics import largest, tiny
+
+
+class Controller(diffrax.AbstractAdaptiveStepSizeController):
+    """Diffrax's controller, with each entry's error held to `allowance(y)`.
+
+    `rtol`, `atol` and `norm` are read only by the root finders of implicit solvers.
+    """
+
+    rtol: Array
+    atol: Array
+    allowance: Callable[[Array], Array]
+
+    @property
+    def norm(self) -> Callable[[Any], Array]:  # type: ignore[override]
+        return largest
+
+    def _inner(self, rtol: Any, atol: Any) -> diffrax.PIDController:
+        # Without a least step, a flow that has broken down would run on to the step limit.
+        return diffrax.PIDController(
+            rtol, atol, norm=largest, dtmin=tiny(self.rtol) ** 0.5, force_dtmin=False
+        )
+
+    def wrap(self, direction: Any) -> "Controller":
+        return self
+
+    def init(self, *arguments: Any) -> Any:  # type: ignore[override]
+        return self._inner(self.rtol, self.atol).init(*arguments)
+
+    def adapt_step_size(  # type: ignore[override]
+        self, t0: Array, t1: Array, y0: Array, y1: Array, args: Any, error: Array, *rest: Any
+    ) -> Any:
+        y0, y1, error = lax.stop_gradient((y0, y1, error))
+        ratio = largest(error / self.allowance(y1))
+        ratio = jnp.where(jnp.all(jnp.isfinite(y1 + error)) & (ratio >= 0), ratio, jnp.inf)
+        zero = jnp.zeros_like(ratio)
+        return self._inner(0, 1).adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)

@@ -1,0 +1,155 @@
+"""Adaptive integration through diffrax, with failures turned into a status and NaN."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypedDict
+
+import diffrax
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_accel.flow.control import Controller
+from jax_accel.flow.setting import first_fault, is_increasing
+from jax_accel.flow.solution import Status
+from jax_accel.numerics import epsilon, largest, nonzero, select
+from jax_accel.types import Scalar
+from jax_accel.validation import MAX_STEPS, check_integer, check_number
+
+Field = Callable[[Array, Array], Array]
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `solve` that every adaptively integrated flow takes."""
+
+    solver: diffrax.AbstractSolver | None
+    rtol: Scalar | None
+    atol: Scalar | None
+    max_steps: int
+    adjoint: diffrax.AbstractAdjoint | None
+
+
+class Equation(NamedTuple):
+    """An initial value problem for a stack of vectors, of which the first sets the scale.
+
+    Attributes:
+        field: the derivative, given the time and the state.
+        start: the state at the first time.
+        usable: whether the flow is defined from this start.
+        sizes: what each entry's error is relative to, given the state and a floor for the sizes
+            that are in the units of the variables.
+        arrived: whether the state will never move again, given it and the error allowed in it.
+        tolerance: the default `rtol` in float64.
+    """
+
+    field: Field
+    start: Array
+    usable: Array
+    sizes: Callable[[Array, Array], Array]
+    arrived: Callable[[Array, Array], Array] | None = None
+    tolerance: float = 1e-9
+
+
+class Integrator(eqx.Module):
+    solver: diffrax.AbstractSolver | None = None
+    rtol: Scalar | None = None
+    atol: Scalar | None = None
+    max_steps: int = 100_000
+    adjoint: diffrax.AbstractAdjoint | None = None
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.solver, diffrax.AbstractAdaptiveSolver | None):
+            raise TypeError(
+                "solver must be a diffrax solver that estimates its error, such as "
+                f"diffrax.Tsit5(), not {self.solver!r}. For fixed steps, use leapfrog."
+            )
+        if not isinstance(self.adjoint, diffrax.AbstractAdjoint | None):
+            raise TypeError(
+                f"adjoint must be an instance such as diffrax.ForwardMode(), not {self.adjoint!r}."
+            )
+        if self.rtol is not None:
+            check_number("rtol", self.rtol)
+        if self.atol is not None:
+            check_number("atol", self.atol)
+        check_integer("max_steps", self.max_steps, 1, MAX_STEPS)
+
+    def _controller(self, equation: Equation) -> Controller:
+        start = lax.stop_gradient(equation.start)
+        rtol = max(equation.tolerance, 8 * epsilon(start)) if self.rtol is None else self.rtol
+        rtol = lax.stop_gradient(jnp.asarray(rtol, start.dtype))
+        atol = rtol if self.atol is None else lax.stop_gradient(jnp.asarray(self.atol, rtol.dtype))
+        # By default the absolute tolerance shrinks to suit variables that are all small.
+        least = jnp.minimum(nonzero(largest(start[0])), 1) if self.atol is None else None
+
+        def allowance(y: Array) -> Array:
+            floor = atol / rtol if least is None else jnp.clip(largest(y[0]), least, 1)
+            return lax.stop_gradient(rtol * equation.sizes(y, floor))
+
+        return Controller(rtol, atol, allowance)
+
+    def run(self, equation: Equation, times: Array) -> tuple[Array, Array, Array]:
+        """The states at `times[1:]` from a start at `times[0]`, the status, and the steps taken."""
+        start, origin = equation.start, times[0]
+        # Counting from the origin keeps the steps out of derivatives with respect to the times.
+        field = eqx.filter_closure_convert(
+            lambda elapsed, y: equation.field(origin + elapsed, y), origin, start
+        )
+        zero = jnp.zeros((), times.dtype)
+        slope = field(zero, start)
+        ordered = is_increasing(times)
+        usable = equation.usable & jnp.all(jnp.isfinite(start + slope))
+        elapsed = jnp.where(ordered & usable, times[1:] - origin, 0)
+
+        controller = self._controller(equation)
+        event = None
+        if (arrived := equation.arrived) is not None:
+            event = diffrax.Event(lambda t, y, args, **_: arrived(y, controller.allowance(y)))
+        refuge = lax.stop_gradient(start)
+        result = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, y, field: _guarded(field, t, y, refuge)),
+            diffrax.Dopri8() if self.solver is None else self.solver,
+            zero,
+            lax.stop_gradient(elapsed[-1]),
+            None,
+            start,
+            field,
+            saveat=diffrax.SaveAt(subs=[diffrax.SubSaveAt(ts=elapsed), diffrax.SubSaveAt(t1=True)]),
+            stepsize_controller=controller,
+            adjoint=diffrax.RecursiveCheckpointAdjoint() if self.adjoint is None else self.adjoint,
+            event=event,
+            max_steps=self.max_steps,
+            throw=False,
+        )
+        assert result.ts is not None
+        assert result.ys is not None
+        saved, (rows, last) = jnp.isfinite(result.ts[0]), result.ys
+        status = first_fault(
+            (~ordered, Status.BAD_TIMES),
+            (~usable, Status.BAD_START),
+            (saved[-1] | (result.result == diffrax.RESULTS.event_occurred), Status.FINISHED),
+            (result.result == diffrax.RESULTS.max_steps_reached, Status.MAX_STEPS),
+            (jnp.array(True), Status.BROKE_DOWN),
+        )
+        # A flow that has arrived stays put. A lost row's derivatives must be NaN like its value.
+        lost = jnp.where((status == Status.FINISHED) | (saved & ordered & usable), 0, jnp.nan)
+        rows = jnp.where(saved[:, None, None], rows, last) + lost[:, None, None] * (start + slope)
+        return rows, status, jnp.asarray(result.stats["num_steps"], jnp.int32)
+
+
+@eqx.filter_custom_jvp
+def _guarded(field: Field, t: Array, y: Array, refuge: Array) -> Array:
+    """`field(t, y)`, with a zero derivative where it is not finite.
+
+    Such a step is rejected, but reverse mode would still multiply its NaNs by zero.
+    """
+    return field(t, y)
+
+
+@_guarded.def_jvp
+def _guarded_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    def at_safe_point(field: Field, t: Array, y: Array) -> Array:
+        return jnp.where(finite, field(*select(finite, (t, y), (jnp.zeros_like(t), refuge))), 0)
+
+    *point, refuge = primals
+    finite = jnp.all(jnp.isfinite(_guarded(*primals)))
+    value, tangent = eqx.filter_jvp(at_safe_point, tuple(point), tuple(tangents[:3]))
+    return jnp.where(finite, value, jnp.nan), tangent
