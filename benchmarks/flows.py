@@ -2,8 +2,10 @@
 
 Both are compiled and return the positions at 101 times. The peer tries two solvers, each at the
 loosest tolerance at which it is as accurate as `solve` is with its defaults, and keeps the faster.
+It applies the inverse Hessian of the potential in closed form, unless its row says otherwise.
 """
 
+import bisect
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +19,7 @@ import scipy.integrate
 import jax_accel as ja
 from benchmarks.timing import command_line, figure, header, row, side_by_side
 
-TOLERANCES = 10.0 ** -np.arange(4, 13.1, 0.25)
+TOLERANCES = 10.0 ** -np.arange(6, 13.6, 0.25)
 
 
 class Case(NamedTuple):
@@ -27,6 +29,7 @@ class Case(NamedTuple):
     end: float
     geometry: ja.geometry.Geometry = ja.geometry.Euclidean()
     precondition: Callable = lambda z, slope: slope  # the inverse Hessian of h at z, times slope
+    potential: Callable | None = None  # if given, a further peer solves with its Hessian
 
 
 def cases():
@@ -47,22 +50,21 @@ def cases():
     def separable(x):
         return 100 * jnp.sum(np.linspace(1, 10, 200) * (x - 1) ** 2)
 
-    def by_hessian(potential):
-        return lambda z, slope: jnp.linalg.solve(jax.hessian(potential)(z), slope)
+    def on_power(z, slope):
+        return (slope - 2 / 3 * z * (z @ slope) / (z @ z)) / (4 * z @ z)
 
     def on_simplex(z, slope):
         return z * (slope - z @ slope)
 
-    start = 2 + rng.uniform(size=200)
     return {
         "quadratic, 2, p = 2": Case(bowl, np.ones(2), 2, 20),
         "quadratic, 2, p = 4": Case(bowl, np.ones(2), 4, 5),
         "logistic, 200, p = 3": Case(logistic, np.zeros(200), 3, 6),
-        "Power(4), 200, Hessian by autodiff": Case(
-            separable, start, 2, 10, power, by_hessian(lambda x: jnp.sum(x**2) ** 2)
+        "Power(4), 200, p = 2": Case(
+            separable, 2 + rng.uniform(size=200), 2, 4, power, on_power, lambda x: (x @ x) ** 2
         ),
-        "Simplex, 200, inverse Hessian in closed form": Case(
-            residual, uniform, 2, 10, ja.geometry.Simplex(), on_simplex
+        "Simplex, 200, p = 2": Case(
+            residual, uniform, 2, 4, ja.geometry.Simplex(), on_simplex
         ),
     }
 
@@ -110,7 +112,7 @@ def peer(case, solver):
             y0,
             saveat=diffrax.SaveAt(ts=ts[1:], fn=lambda t, y, args: y[0]),
             stepsize_controller=diffrax.PIDController(tolerance, tolerance),
-            max_steps=100_000,
+            max_steps=10_000,
             throw=False,
         )
         return solution.ys, solution.stats["num_steps"]
@@ -132,20 +134,34 @@ def compare(name, case):
     truth, inputs = reference(case, ts), jax.device_put((case.x0, ts))
 
     def error(run):
-        return np.abs(run()[0] - truth).max()
+        return np.abs(np.asarray(run()[0]) - truth).max()
 
-    runs = {"ours": partial(ours(case), *inputs)}
-    target = error(runs["ours"])
-    for solver in diffrax.Dopri8(), diffrax.Tsit5():
+    own = partial(ours(case), *inputs)
+    target = error(own)
+
+    def tuned(solver):
         solve = peer(case, solver)
-        candidates = (partial(solve, *inputs, jnp.asarray(tolerance)) for tolerance in TOLERANCES)
-        if run := next((run for run in candidates if error(run) <= target), None):
-            runs[type(solver).__name__] = run
-    times = side_by_side(runs, slot_ms=40)
-    own = times.pop("ours")
+        runs = [partial(solve, *inputs, jnp.asarray(tolerance)) for tolerance in TOLERANCES]
+        return runs[bisect.bisect(runs[:-1], False, key=lambda run: error(run) <= target)]
+
+    def report(label, run):
+        times = side_by_side({"own": own, "peer": run}, rounds=3, slot_ms=40)
+        cells = f"{target:.0e}", own()[1], figure(times["own"]), label, run()[1]
+        row(name, *cells, figure(times["peer"]), figure(times["peer"] / times["own"]))
+
+    def by_hessian(z, slope):
+        return jax.scipy.linalg.solve(jax.hessian(case.potential)(z), slope, assume_a="pos")
+
+    peers = {solver: tuned(solver()) for solver in (diffrax.Dopri8, diffrax.Tsit5)}
+    times = side_by_side(peers, rounds=3, slot_ms=40)
     best = min(times, key=times.get)
-    cells = f"{target:.0e}", runs["ours"]()[1], figure(own), best, runs[best]()[1]
-    row(name, *cells, figure(times[best]), f"{times[best] / own:.2f}")
+    report(best.__name__, peers[best])
+    if case.potential:
+        # Gradients are now dear, so the solver that needs the fewest is the fastest.
+        stages = {diffrax.Dopri8: 13, diffrax.Tsit5: 6}
+        best = min(peers, key=lambda solver: stages[solver] * peers[solver]()[1])
+        solve = peer(case._replace(precondition=by_hessian), best())
+        report(f"{best.__name__}, Hessian by autodiff", partial(solve, *peers[best].args))
 
 
 def main():

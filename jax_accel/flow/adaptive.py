@@ -12,7 +12,7 @@ from jax_accel.flow.scaling import zero_at
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
 from jax_accel.numerics import epsilon, largest, nonzero
-from jax_accel.types import PyTree, Scalar
+from jax_accel.types import PyTree, Scalar, VectorMap
 from jax_accel.validation import check_number
 
 Variance = Scalar | Callable[[PyTree], PyTree]
@@ -110,13 +110,13 @@ def _adagrad(
         move = -2 * span * slope / nonzero(_root(initial.astype(u.dtype) + span**2 * y[1]))
         return jnp.stack([move, zero_at(u == 0, lambda u: 2 / u, u) * (square - y[1])])
 
-    def sizes(y: Array, floor: Array) -> Array:
-        return jnp.stack([floor + jnp.abs(y[0]), _resolution(square) ** 2 + jnp.abs(y[1])])
+    def sizes(t: Array, y: Array, floor: VectorMap) -> Array:
+        return jnp.stack([floor(y[0]) + jnp.abs(y[0]), _resolution(square) ** 2 + jnp.abs(y[1])])
 
     square = _moments(setting, variance, setting.x)[1]
     usable = (initial >= 0) & jnp.isfinite(setting.objective.fun(setting.x))
     equation = Equation(field, jnp.stack([setting.x, square]), usable, sizes)
-    rows, *outcome = integrator.run(equation, zero_at(times == 0, jnp.sqrt, times))
+    rows, *outcome = integrator.run(equation, setting.x, zero_at(times == 0, jnp.sqrt, times))
     return Path(rows[:, 0], *outcome)
 
 
@@ -138,12 +138,12 @@ def _adam(
         move = -y[1] / nonzero(eps + _root(y[2]))
         return jnp.concatenate([move[None], rates * (targets - y[1:])])
 
-    def sizes(y: Array, floor: Array) -> Array:
+    def sizes(t: Array, y: Array, floor: VectorMap) -> Array:
         unit = _resolution(square) + eps + _root(y[2])
-        return jnp.stack([floor + jnp.abs(y[0]), unit + jnp.abs(y[1]), unit**2])
+        return jnp.stack([floor(y[0]) + jnp.abs(y[0]), unit + jnp.abs(y[1]), unit**2])
 
     slope, square = _moments(setting, variance, setting.x)
     usable = jnp.all(decays > 0) & (eps >= 0) & jnp.isfinite(setting.objective.fun(setting.x))
     equation = Equation(field, jnp.stack([setting.x, slope, square]), usable, sizes)
-    rows, *outcome = integrator.run(equation, times)
+    rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome)

@@ -11,14 +11,14 @@ from jax_accel.numerics import largest, tiny
 
 
 class Controller(diffrax.AbstractAdaptiveStepSizeController):
-    """Diffrax's controller, with each entry's error held to `allowance(y)`.
+    """Diffrax's controller, with each entry's error held to `allowance(t, y)`.
 
     `rtol`, `atol` and `norm` are read only by the root finders of implicit solvers.
     """
 
     rtol: Array
     atol: Array
-    allowance: Callable[[Array], Array]
+    allowance: Callable[[Array, Array], Array]
 
     @property
     def norm(self) -> Callable[[Any], Array]:  # type: ignore[override]
@@ -39,8 +39,7 @@ class Controller(diffrax.AbstractAdaptiveStepSizeController):
     def adapt_step_size(  # type: ignore[override]
         self, t0: Array, t1: Array, y0: Array, y1: Array, args: Any, error: Array, *rest: Any
     ) -> Any:
-        y0, y1, error = lax.stop_gradient((y0, y1, error))
-        ratio = largest(error / self.allowance(y1))
-        ratio = jnp.where(jnp.all(jnp.isfinite(y1 + error)) & (ratio >= 0), ratio, jnp.inf)
+        ratios = lax.stop_gradient(jnp.abs(error) / self.allowance(t1, y1))
+        ratio = jnp.max(jnp.where(jnp.isfinite(y1) & (ratios >= 0), ratios, jnp.inf))
         zero = jnp.zeros_like(ratio)
         return self._inner(0, 1).adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)

@@ -17,8 +17,8 @@ from jax_accel.flow.solution import Solution, Status
 from jax_accel.geometry import Geometry
 from jax_accel.inputs import split_start
 from jax_accel.loops.acceleration import mirror_step
-from jax_accel.numerics import interpolate, nonzero
-from jax_accel.types import PyTree, Scalar
+from jax_accel.numerics import interpolate, nonzero, tiny
+from jax_accel.types import PyTree, Scalar, VectorMap
 from jax_accel.validation import MAX_STEPS, check_integer
 
 
@@ -53,9 +53,10 @@ def solve(
         args: further arguments of `fun`. Anything but a tuple is taken as one argument.
         t0: the time of the start. The scaling may be singular there if the start is from rest.
         velocity: the velocity at the start, shaped like `x0`. None is rest.
-        solver: a diffrax solver that estimates its error. The default is `Dopri8()`.
-        rtol: the error allowed in one step, relative to each variable. The default is 1e-9 in
-            float64, for an error below 1e-6 in the result, and 1e-6 in float32.
+        solver: a diffrax solver that estimates its error. The default is DOP853, of order 8.
+        rtol: the estimated error allowed in one step, relative to each variable. The default is
+            1e-6 in float32. In float64 it is 1e-7, or 1e-9 if `solver` is given, which keeps the
+            error of the result below 1e-6.
         atol: the absolute error allowed in one step. The default is `rtol`, times the largest
             variable if that is below 1.
         max_steps: the step limit.
@@ -144,27 +145,68 @@ def _with_velocity(scaling: Scaling, times: Array, path: Path, mirror: Array) ->
 def _adaptive(
     setting: Setting, times: Array, scaling: Scaling, velocity: Split | None, integrator: Integrator
 ) -> Path:
-    def rates_by_clock(u: Array) -> Rates:
-        # In this clock the flow oscillates at a steady pace, and is smooth at 0 for every p.
-        return Rates(zero_at(u == 0, lambda u: 2 / u, u), 2 * u, None)
+    dual, usable = _launch(setting, scaling, times[0], velocity)
+    route = _by_clock if scaling.tight else _by_time
+    path, duals = route(setting, times, scaling, dual, usable, integrator)
+    return _with_velocity(scaling, times, path, jax.vmap(setting.geometry.to_primal)(duals))
 
-    def rates_by_time(t: Array) -> Rates:
-        # The flow leaves a singular start from rest, and the step control bounds the error of that.
-        singular = (t == times[0]) & ~jnp.isfinite(sum(lax.stop_gradient(scaling.rates(times[0]))))
-        return Rates(*zero_at(singular, lambda t: jnp.stack(scaling.rates(t)), t))
+
+def _sizes(setting: Setting, x: Array, dual: Array, floor: VectorMap) -> Array:
+    return floor(x) + jnp.abs(jnp.stack([x, setting.geometry.recenter(dual)]))
+
+
+def _by_clock(
+    setting: Setting,
+    times: Array,
+    scaling: Scaling,
+    dual: Array,
+    usable: Array,
+    integrator: Integrator,
+) -> tuple[Path, Array]:
+    """In the clock u, every tight scaling oscillates at a steady pace, and is smooth at 0.
+
+    The state holds u²(X - x0) for X, which takes the singular friction out of the equation.
+    """
+    x0, geometry = setting.x, setting.geometry
+
+    def weight(u: Array) -> Array:
+        return jnp.maximum(u**2, 4 * tiny(u) ** 0.5)
+
+    def position(u: Array, y: Array) -> Array:
+        return x0 + y[0] / weight(u)
+
+    def field(u: Array, y: Array) -> Array:
+        slope = setting.objective.gradient(position(u, y))
+        return 2 * u * jnp.stack([geometry.to_primal(y[1]) - x0, -slope])
+
+    def sizes(u: Array, y: Array, floor: VectorMap) -> Array:
+        return _sizes(setting, position(u, y), y[1], floor).at[0].multiply(weight(u))
+
+    clock = _clock(scaling, times)
+    equation = Equation(field, jnp.stack([jnp.zeros_like(x0), dual]), usable, sizes)
+    rows, *outcome = integrator.run(equation, x0, clock)
+    return Path(jax.vmap(position)(clock[1:], rows), *outcome), rows[:, 1]
+
+
+def _by_time(
+    setting: Setting,
+    times: Array,
+    scaling: Scaling,
+    dual: Array,
+    usable: Array,
+    integrator: Integrator,
+) -> tuple[Path, Array]:
+    singular = ~jnp.isfinite(sum(lax.stop_gradient(scaling.rates(times[0]))))
 
     def field(t: Array, y: Array) -> Array:
-        rates = rates_by_clock(t) if scaling.tight else rates_by_time(t)
-        return jnp.stack(dual_field(setting, rates, *y))
+        # The flow leaves a singular start from rest, and the step control bounds the error of that.
+        rates = zero_at(singular & (t == times[0]), lambda t: jnp.stack(scaling.rates(t)), t)
+        return jnp.stack(dual_field(setting, Rates(*rates), *y))
 
-    def sizes(y: Array, floor: Array) -> Array:
-        return floor + jnp.abs(jnp.stack([y[0], setting.geometry.recenter(y[1])]))
-
-    dual, usable = _launch(setting, scaling, times[0], velocity)
-    equation = Equation(field, jnp.stack([setting.x, dual]), usable, sizes)
-    rows, *outcome = integrator.run(equation, _clock(scaling, times) if scaling.tight else times)
-    mirror = jax.vmap(setting.geometry.to_primal)(rows[:, 1])
-    return _with_velocity(scaling, times, Path(rows[:, 0], *outcome), mirror)
+    start = jnp.stack([setting.x, dual])
+    equation = Equation(field, start, usable, lambda t, y, floor: _sizes(setting, *y, floor))
+    rows, *outcome = integrator.run(equation, setting.x, times)
+    return Path(rows[:, 0], *outcome), rows[:, 1]
 
 
 def _symplectic(

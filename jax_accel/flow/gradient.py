@@ -31,7 +31,7 @@ def rescaled_gradient(
     It is the limit of Taylor steps of order $p$ without momentum. For a convex objective whose
     sublevel set lies within $R$ of a minimiser, $f(X_t) - f^* \le (p - 1)^{p-1} R^p / t^{p-1}$.
     Above $p = 2$ it can reach the minimiser in finite time, and then stays there. The keywords are
-    those of `solve`, but `rtol` is 1e-12 by default in float64, to place that arrival accurately.
+    those of `solve`, but `rtol` is 1e-11 by default in float64, to place that arrival accurately.
 
     >>> import jax_accel as ja
     >>> print(ja.flow.rescaled_gradient(lambda x: (x - 1) ** 2 / 2, 2.0, 3, [1, 9]).x.round(3))
@@ -80,9 +80,9 @@ def _rescaled(setting: Setting, times: Array, p: Array, integrator: Integrator) 
 
     usable = (p > 1) & jnp.isfinite(setting.objective.fun(setting.x))
     equation = Equation(
-        field, setting.x[None], usable, lambda y, floor: floor + jnp.abs(y), arrived, 1e-12
+        field, setting.x[None], usable, lambda t, y, floor: floor(y) + jnp.abs(y), arrived
     )
-    rows, *outcome = integrator.run(equation, times)
+    rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome)
 
 
@@ -92,7 +92,7 @@ def _natural(setting: Setting, times: Array, integrator: Integrator) -> Path:
         lambda t, y: -setting.objective.gradient(geometry.to_primal(y[0]))[None],
         geometry.to_dual(setting.x)[None],
         jnp.isfinite(setting.objective.fun(setting.x)) & setting.is_interior(setting.x),
-        lambda y, floor: floor + jnp.abs(geometry.recenter(y[0]))[None],
+        lambda t, y, floor: floor(geometry.to_primal(y[0])) + jnp.abs(geometry.recenter(y[0]))[None],
     )
-    rows, *outcome = integrator.run(equation, times)
+    rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(jax.vmap(geometry.to_primal)(rows[:, 0]), *outcome)

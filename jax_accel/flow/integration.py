@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.flow.control import Controller
+from jax_accel.flow.runge_kutta import Dop853
 from jax_accel.flow.setting import first_fault, is_increasing
 from jax_accel.flow.solution import Status
 from jax_accel.numerics import epsilon, largest, nonzero, select
-from jax_accel.types import Scalar
+from jax_accel.types import Scalar, VectorMap
 from jax_accel.validation import MAX_STEPS, check_integer, check_number
 
 Field = Callable[[Array, Array], Array]
@@ -29,24 +30,22 @@ class Options(TypedDict, total=False):
 
 
 class Equation(NamedTuple):
-    """An initial value problem for a stack of vectors, of which the first sets the scale.
+    """An initial value problem for a stack of vectors.
 
     Attributes:
         field: the derivative, given the time and the state.
         start: the state at the first time.
         usable: whether the flow is defined from this start.
-        sizes: what each entry's error is relative to, given the state and a floor for the sizes
-            that are in the units of the variables.
+        sizes: what each entry's error is relative to, given the time, the state, and a function
+            from the variables to the size below which their error is absolute.
         arrived: whether the state will never move again, given it and the error allowed in it.
-        tolerance: the default `rtol` in float64.
     """
 
     field: Field
     start: Array
     usable: Array
-    sizes: Callable[[Array, Array], Array]
+    sizes: Callable[[Array, Array, VectorMap], Array]
     arrived: Callable[[Array, Array], Array] | None = None
-    tolerance: float = 1e-9
 
 
 class Integrator(eqx.Module):
@@ -72,21 +71,26 @@ class Integrator(eqx.Module):
             check_number("atol", self.atol)
         check_integer("max_steps", self.max_steps, 1, MAX_STEPS)
 
-    def _controller(self, equation: Equation) -> Controller:
-        start = lax.stop_gradient(equation.start)
-        rtol = max(equation.tolerance, 8 * epsilon(start)) if self.rtol is None else self.rtol
-        rtol = lax.stop_gradient(jnp.asarray(rtol, start.dtype))
-        atol = rtol if self.atol is None else lax.stop_gradient(jnp.asarray(self.atol, rtol.dtype))
-        # By default the absolute tolerance shrinks to suit variables that are all small.
-        least = jnp.minimum(nonzero(largest(start[0])), 1) if self.atol is None else None
+    def _controller(self, equation: Equation, x0: Array, origin: Array) -> Controller:
+        # The default solver overestimates its error, and others do not.
+        usual = 1e-7 if self.solver is None else 1e-9
+        if equation.arrived is not None:
+            usual = 1e-11  # an arrival is placed to within this times the condition number
+        rtol = max(usual, 8 * epsilon(x0)) if self.rtol is None else self.rtol
+        atol = rtol if self.atol is None else self.atol
+        relative, absolute = lax.stop_gradient(jnp.array([rtol, atol], x0.dtype))
+        least = jnp.minimum(nonzero(largest(x0)), 1)
 
-        def allowance(y: Array) -> Array:
-            floor = atol / rtol if least is None else jnp.clip(largest(y[0]), least, 1)
-            return lax.stop_gradient(rtol * equation.sizes(y, floor))
+        def floor(x: Array) -> Array:
+            # By default the absolute tolerance shrinks to suit variables that are all small.
+            return jnp.clip(largest(x), least, 1) if self.atol is None else absolute / relative
 
-        return Controller(rtol, atol, allowance)
+        def allowance(elapsed: Array, y: Array) -> Array:
+            return lax.stop_gradient(relative * equation.sizes(origin + elapsed, y, floor))
 
-    def run(self, equation: Equation, times: Array) -> tuple[Array, Array, Array]:
+        return Controller(relative, absolute, allowance)
+
+    def run(self, equation: Equation, x0: Array, times: Array) -> tuple[Array, Array, Array]:
         """The states at `times[1:]` from a start at `times[0]`, the status, and the steps taken."""
         start, origin = equation.start, times[0]
         # Counting from the origin keeps the steps out of derivatives with respect to the times.
@@ -99,17 +103,18 @@ class Integrator(eqx.Module):
         usable = equation.usable & jnp.all(jnp.isfinite(start + slope))
         elapsed = jnp.where(ordered & usable, times[1:] - origin, 0)
 
-        controller = self._controller(equation)
+        controller = self._controller(equation, *lax.stop_gradient((x0, origin)))
         event = None
         if (arrived := equation.arrived) is not None:
-            event = diffrax.Event(lambda t, y, args, **_: arrived(y, controller.allowance(y)))
-        refuge = lax.stop_gradient(start)
+            event = diffrax.Event(lambda t, y, args, **_: arrived(y, controller.allowance(t, y)))
+        refuge, span = lax.stop_gradient((start, elapsed[-1]))
         result = diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, field: _guarded(field, t, y, refuge)),
-            diffrax.Dopri8() if self.solver is None else self.solver,
+            Dop853() if self.solver is None else self.solver,
             zero,
-            lax.stop_gradient(elapsed[-1]),
-            None,
+            span,
+            # Diffrax's own guess is far too short for a start from rest, where the field is zero.
+            jnp.minimum(span / 16, 0.1),
             start,
             field,
             saveat=diffrax.SaveAt(subs=[diffrax.SubSaveAt(ts=elapsed), diffrax.SubSaveAt(t1=True)]),
