@@ -63,9 +63,7 @@ def cases():
         "Power(4), 200, p = 2": Case(
             separable, 2 + rng.uniform(size=200), 2, 4, power, on_power, lambda x: (x @ x) ** 2
         ),
-        "Simplex, 200, p = 2": Case(
-            residual, uniform, 2, 4, ja.geometry.Simplex(), on_simplex
-        ),
+        "Simplex, 200, p = 2": Case(residual, uniform, 2, 4, ja.geometry.Simplex(), on_simplex),
     }
 
 

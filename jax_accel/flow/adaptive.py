@@ -33,7 +33,8 @@ def adagrad(
     Step $k$ of Adagrad with learning rate $\sqrt\delta$ and an initial accumulator of
     `initial` $/ \delta$ tends to time $k \delta$. $S = (\nabla f)^2$ + `variance` is the mean
     square of a stochastic gradient; `variance` is a number, or a function from `x` to a tree like
-    it. The other keywords are those of `solve`.
+    it. The other keywords are those of `solve`. An entry whose gradient starts at zero and then
+    grows makes the equation infinitely stiff, unless `initial` or `variance` is positive.
 
     >>> import jax_accel as ja
     >>> print(ja.flow.adagrad(lambda x: 5 * x, 0.0, [1, 4]).x.round(3))

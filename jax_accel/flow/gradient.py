@@ -12,7 +12,7 @@ from jax_accel.flow.integration import Equation, Integrator, Options
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
 from jax_accel.geometry import Geometry
-from jax_accel.numerics import nonzero, norm
+from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 
@@ -32,6 +32,8 @@ def rescaled_gradient(
     sublevel set lies within $R$ of a minimiser, $f(X_t) - f^* \le (p - 1)^{p-1} R^p / t^{p-1}$.
     Above $p = 2$ it can reach the minimiser in finite time, and then stays there. The keywords are
     those of `solve`, but `rtol` is 1e-11 by default in float64, to place that arrival accurately.
+    Derivatives of later rows are those at the arrival, which are rough above $p = 3$; differentiate
+    `minimize` for the minimiser's own.
 
     >>> import jax_accel as ja
     >>> print(ja.flow.rescaled_gradient(lambda x: (x - 1) ** 2 / 2, 2.0, 3, [1, 9]).x.round(3))
@@ -57,17 +59,27 @@ def natural_gradient(
 
     >>> import jax_accel as ja
     >>> simplex = ja.geometry.Simplex()
-    >>> print(ja.flow.natural_gradient(lambda x: x[0], [0.5, 0.5], [1], geometry=simplex).x.round(3))
+    >>> flow = ja.flow.natural_gradient(lambda x: x[0], [0.5, 0.5], [1], geometry=simplex)
+    >>> print(flow.x.round(3))
     [[0.269 0.731]]
     """
     return follow(_natural, fun, x0, ts, (Integrator(**options),), args, geometry)
+
+
+def _stirred(t: Array, y: Array) -> Array:
+    """`y` with an error in its last bits.
+
+    A direction that converged exactly would no longer limit the steps. They would outgrow its
+    stability, and derivatives of the solution would explode.
+    """
+    return y * (1 + 2 * epsilon(y) * jnp.sin(1e3 * jnp.log(nonzero(lax.stop_gradient(t)))))
 
 
 def _rescaled(setting: Setting, times: Array, p: Array, integrator: Integrator) -> Path:
     gradient, p = setting.objective.gradient, p.astype(times.dtype)
 
     def field(t: Array, y: Array) -> Array:
-        slope = gradient(y[0])
+        slope = gradient(_stirred(t, y[0]))
         length = norm(jnp.where(jnp.all(slope == 0), 1, slope))
         return -slope[None] / length ** ((p - 2) / (p - 1))
 
@@ -89,10 +101,12 @@ def _rescaled(setting: Setting, times: Array, p: Array, integrator: Integrator) 
 def _natural(setting: Setting, times: Array, integrator: Integrator) -> Path:
     geometry = setting.geometry
     equation = Equation(
-        lambda t, y: -setting.objective.gradient(geometry.to_primal(y[0]))[None],
+        lambda t, y: -setting.objective.gradient(geometry.to_primal(_stirred(t, y[0])))[None],
         geometry.to_dual(setting.x)[None],
         jnp.isfinite(setting.objective.fun(setting.x)) & setting.is_interior(setting.x),
-        lambda t, y, floor: floor(geometry.to_primal(y[0])) + jnp.abs(geometry.recenter(y[0]))[None],
+        lambda t, y, floor: (
+            floor(geometry.to_primal(y[0])) + jnp.abs(geometry.recenter(y[0]))[None]
+        ),
     )
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(jax.vmap(geometry.to_primal)(rows[:, 0]), *outcome)
