@@ -13,28 +13,28 @@ from jax_accel.numerics import largest, tiny
 class Controller(diffrax.AbstractAdaptiveStepSizeController):
     """Diffrax's controller, with each entry's error held to `allowance(t, y)`.
 
-    `rtol`, `atol` and `norm` are read only by the root finders of implicit solvers.
+    `rtol`, `atol` and `norm` are read only by the root finders of implicit solvers. The
+    first step must be given.
     """
 
     rtol: Array
     atol: Array
     allowance: Callable[[Array, Array], Array]
+    norm: Callable[[Any], Array] = largest
 
     @property
-    def norm(self) -> Callable[[Any], Array]:  # type: ignore[override]
-        return largest
-
-    def _inner(self, rtol: Any, atol: Any) -> diffrax.PIDController:
+    def _inner(self) -> diffrax.PIDController:
+        """A controller of one number: the largest error, as a share of its allowance."""
         # Without a least step, a flow that has broken down would run on to the step limit.
         return diffrax.PIDController(
-            rtol, atol, norm=largest, dtmin=tiny(self.rtol) ** 0.5, force_dtmin=False
+            rtol=0, atol=1, norm=jnp.abs, dtmin=tiny(self.rtol) ** 0.5, force_dtmin=False
         )
 
     def wrap(self, direction: Any) -> "Controller":
         return self
 
-    def init(self, *arguments: Any) -> Any:  # type: ignore[override]
-        return self._inner(self.rtol, self.atol).init(*arguments)
+    def init(self, *arguments: Any) -> Any:
+        return self._inner.init(*arguments)
 
     def adapt_step_size(  # type: ignore[override]
         self, t0: Array, t1: Array, y0: Array, y1: Array, args: Any, error: Array, *rest: Any
@@ -42,4 +42,4 @@ class Controller(diffrax.AbstractAdaptiveStepSizeController):
         ratios = lax.stop_gradient(jnp.abs(error) / self.allowance(t1, y1))
         ratio = jnp.max(jnp.where(jnp.isfinite(y1) & (ratios >= 0), ratios, jnp.inf))
         zero = jnp.zeros_like(ratio)
-        return self._inner(0, 1).adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)
+        return self._inner.adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)

@@ -14,9 +14,7 @@ from jax_accel.flow.motion import dual_field, mirror_point
 from jax_accel.flow.scaling import Rates, Scaling, check_scaling, zero_at
 from jax_accel.flow.setting import Path, Setting, Split, first_fault, follow, is_increasing
 from jax_accel.flow.solution import Solution, Status
-from jax_accel.geometry import Geometry
 from jax_accel.inputs import split_start
-from jax_accel.loops.acceleration import mirror_step
 from jax_accel.numerics import interpolate, nonzero, tiny
 from jax_accel.types import PyTree, Scalar, VectorMap
 from jax_accel.validation import MAX_STEPS, check_integer
@@ -28,7 +26,7 @@ def solve(
     scaling: Scaling,
     ts: ArrayLike,
     *,
-    geometry: Geometry | None = None,
+    geometry: PyTree = None,
     args: Any = (),
     t0: Scalar = 0.0,
     velocity: PyTree = None,
@@ -49,14 +47,13 @@ def solve(
             not strictly feasible is moved inside, as by `minimize`.
         scaling: from `polynomial`, `exponential` or `custom`, or a dilation of one.
         ts: increasing times, none before `t0`.
-        geometry: the potential $h$. The default is Euclidean.
+        geometry: the potential $h$, or a tree of them. The default is Euclidean.
         args: further arguments of `fun`. Anything but a tuple is taken as one argument.
         t0: the time of the start. The scaling may be singular there if the start is from rest.
         velocity: the velocity at the start, shaped like `x0`. None is rest.
         solver: a diffrax solver that estimates its error. The default is DOP853, of order 8.
         rtol: the estimated error allowed in one step, relative to each variable. The default is
-            1e-6 in float32. In float64 it is 1e-7, or 1e-9 if `solver` is given, which keeps the
-            error of the result below 1e-6.
+            1e-6 in float32. In float64 it is 3e-8 or less, to keep the result within 1e-6.
         atol: the absolute error allowed in one step. The default is `rtol`, times the largest
             variable if that is below 1.
         max_steps: the step limit.
@@ -79,7 +76,7 @@ def leapfrog(
     scaling: Scaling,
     ts: ArrayLike,
     *,
-    geometry: Geometry | None = None,
+    geometry: PyTree = None,
     args: Any = (),
     t0: Scalar = 0.0,
     velocity: PyTree = None,
@@ -183,7 +180,8 @@ def _by_clock(
         return _sizes(setting, position(u, y), y[1], floor).at[0].multiply(weight(u))
 
     clock = _clock(scaling, times)
-    equation = Equation(field, jnp.stack([jnp.zeros_like(x0), dual]), usable, sizes)
+    start = jnp.stack([jnp.zeros_like(x0), dual])
+    equation = Equation(field, start, usable, sizes, tolerance=3e-8)
     rows, *outcome = integrator.run(equation, x0, clock)
     return Path(jax.vmap(position)(clock[1:], rows), *outcome), rows[:, 1]
 
@@ -196,15 +194,19 @@ def _by_time(
     usable: Array,
     integrator: Integrator,
 ) -> tuple[Path, Array]:
-    singular = ~jnp.isfinite(sum(lax.stop_gradient(scaling.rates(times[0]))))
+    def stacked_rates(t: Array) -> Array:
+        return jnp.stack(jax.tree.leaves(scaling.rates(t)))
 
     def field(t: Array, y: Array) -> Array:
         # The flow leaves a singular start from rest, and the step control bounds the error of that.
-        rates = zero_at(singular & (t == times[0]), lambda t: jnp.stack(scaling.rates(t)), t)
-        return jnp.stack(dual_field(setting, Rates(*rates), *y))
+        rates = Rates(*zero_at(singular & (t == times[0]), stacked_rates, t))
+        return jnp.stack(dual_field(setting, rates, y[0], y[1]))
 
-    start = jnp.stack([setting.x, dual])
-    equation = Equation(field, start, usable, lambda t, y, floor: _sizes(setting, *y, floor))
+    def sizes(t: Array, y: Array, floor: VectorMap) -> Array:
+        return _sizes(setting, y[0], y[1], floor)
+
+    singular = ~jnp.all(jnp.isfinite(stacked_rates(times[0])))
+    equation = Equation(field, jnp.stack([setting.x, dual]), usable, sizes)
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome), rows[:, 1]
 
@@ -221,8 +223,9 @@ def _symplectic(
             instants = ends[0] + shares * (ends[1] - ends[0])
             before, middle, after = jax.vmap(scaling.clock)(instants) ** 2
             x = interpolate(x, mirror, (middle - before) / nonzero(middle))
-            slope = setting.objective.gradient(x)
-            dual, mirror = mirror_step(setting.geometry, dual, slope, after - before)
+            # Not `mirror_step`: on a box, its recentring would change the flow.
+            dual -= (after - before) * setting.objective.gradient(x)
+            mirror = setting.geometry.to_primal(dual)
             return interpolate(x, mirror, (after - middle) / nonzero(after)), dual, mirror
 
         state = lax.fori_loop(0, substeps, step, state)

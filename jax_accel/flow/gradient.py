@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 from jax_accel.flow.integration import Equation, Integrator, Options
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
-from jax_accel.geometry import Geometry
 from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
@@ -48,7 +47,7 @@ def natural_gradient(
     x0: PyTree,
     ts: ArrayLike,
     *,
-    geometry: Geometry | None = None,
+    geometry: PyTree = None,
     args: Any = (),
     **options: Unpack[Options],
 ) -> Solution:
@@ -91,8 +90,9 @@ def _rescaled(setting: Setting, times: Array, p: Array, integrator: Integrator) 
         return lax.stop_gradient((p > 2) & (beyond @ direction <= 0))
 
     usable = (p > 1) & jnp.isfinite(setting.objective.fun(setting.x))
+    # An arrival is placed to within the tolerance times the condition number.
     equation = Equation(
-        field, setting.x[None], usable, lambda t, y, floor: floor(y) + jnp.abs(y), arrived
+        field, setting.x[None], usable, lambda t, y, floor: floor(y) + jnp.abs(y), arrived, 1e-11
     )
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome)

@@ -18,6 +18,8 @@ from jax_accel.validation import MAX_STEPS, check_integer, check_number
 
 Field = Callable[[Array, Array], Array]
 
+_TOLERANCE = 1e-9
+
 
 class Options(TypedDict, total=False):
     """The keywords of `solve` that every adaptively integrated flow takes."""
@@ -39,6 +41,7 @@ class Equation(NamedTuple):
         sizes: what each entry's error is relative to, given the time, the state, and a function
             from the variables to the size below which their error is absolute.
         arrived: whether the state will never move again, given it and the error allowed in it.
+        tolerance: the default `rtol` in float64.
     """
 
     field: Field
@@ -46,6 +49,7 @@ class Equation(NamedTuple):
     usable: Array
     sizes: Callable[[Array, Array, VectorMap], Array]
     arrived: Callable[[Array, Array], Array] | None = None
+    tolerance: float = _TOLERANCE
 
 
 class Integrator(eqx.Module):
@@ -73,9 +77,7 @@ class Integrator(eqx.Module):
 
     def _controller(self, equation: Equation, x0: Array, origin: Array) -> Controller:
         # The default solver overestimates its error, and others do not.
-        usual = 1e-7 if self.solver is None else 1e-9
-        if equation.arrived is not None:
-            usual = 1e-11  # an arrival is placed to within this times the condition number
+        usual = equation.tolerance if self.solver is None else min(equation.tolerance, _TOLERANCE)
         rtol = max(usual, 8 * epsilon(x0)) if self.rtol is None else self.rtol
         atol = rtol if self.atol is None else self.atol
         relative, absolute = lax.stop_gradient(jnp.array([rtol, atol], x0.dtype))

@@ -13,7 +13,6 @@ from jax_accel.flow.motion import dual_field, mirror_point
 from jax_accel.flow.scaling import Scaling, check_scaling, derivative
 from jax_accel.flow.setting import Setting, Split, check_problem, compiled
 from jax_accel.flow.solution import Solution
-from jax_accel.geometry import Geometry
 from jax_accel.inputs import split_start
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_integer, check_number
@@ -39,7 +38,7 @@ class System(eqx.Module):
 
     fun: Callable[..., Array]
     scaling: Scaling
-    geometry: Geometry | None = None
+    geometry: PyTree = None
     args: Any = eqx.field(default=(), kw_only=True)
     gauge: bool = eqx.field(default=False, static=True, kw_only=True)
 
@@ -133,11 +132,11 @@ class _Instant:
 
     def lagrangian(self, velocity: Array) -> Array:
         mirror = self._mirror(velocity)
-        kinetic = self.h.value(mirror) if self.gauge else self.setting.divergence(mirror, self.x)
+        kinetic = self.h.value(mirror) if self.gauge else self.h.divergence(mirror, self.x)
         return self.damping * (self.rates.averaging * kinetic - self._potential())
 
     def hamiltonian(self, momentum: Array) -> Array:
-        kinetic = self.setting.divergence(self.x, self._mirror_from(momentum))
+        kinetic = self.h.divergence(self.x, self._mirror_from(momentum))
         kinetic -= self.h.value(self.x) if self.gauge else 0
         return self.damping * (self.rates.averaging * kinetic + self._potential())
 
@@ -162,7 +161,7 @@ class _Instant:
 
     def energy_from(self, mirror: Array, minimizer: Array) -> Array:
         gap = self.setting.objective.fun(self.x) - self.setting.objective.fun(minimizer)
-        return self.setting.divergence(minimizer, mirror) + self.scaling.clock(self.t) ** 2 * gap
+        return self.h.divergence(minimizer, mirror) + self.scaling.clock(self.t) ** 2 * gap
 
 
 @compiled

@@ -34,8 +34,8 @@ def _combine(weights: Any, slopes: Array) -> Array:
 
 
 class _Interpolant(diffrax.AbstractLocalInterpolation):
-    t0: Array
-    t1: Array
+    t0: Array  # type: ignore[misc]
+    t1: Array  # type: ignore[misc]
     start: Array
     terms: Array
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jax_accel.flow.solution import Solution, Status
-from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.geometry.base import check_geometry
+from jax_accel.geometry import Euclidean
+from jax_accel.geometry.composite import combine
 from jax_accel.geometry.packed import Packed
 from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.layout import Layout
@@ -39,29 +39,24 @@ def _partition(tree: Split) -> tuple[PyTree, PyTree]:
 def check_problem(fun: object, geometry: object) -> None:
     if not callable(fun):
         raise TypeError(f"fun must be a function of (x, *args), but got {type(fun).__name__}.")
-    check_geometry(geometry)
+    combine(geometry)
 
 
 class Setting:
     """An objective and a geometry on packed vectors, and the point `x` that fixes their layout."""
 
-    def __init__(
-        self, fun: Callable[..., Array], args: Any, geometry: Geometry | None, x: Split
-    ) -> None:
+    def __init__(self, fun: Callable[..., Array], args: Any, geometry: PyTree, x: Split) -> None:
         variables, fixed = _partition(x)
         args = args if isinstance(args, tuple) else (args,)
         self.layout = layout = Layout(variables)
         self.x = layout.pack(variables)
-        self.geometry = Packed(Euclidean() if geometry is None else geometry, layout)
+        self.geometry = Packed(combine(geometry) or Euclidean(), layout)
         self.objective = Objective(
             lambda x: fun(eqx.combine(layout.unpack(x), fixed), *args), self.x
         )
 
     def pack(self, tree: Split) -> Array:
         return self.layout.pack(_partition(tree)[0])
-
-    def divergence(self, x: Array, y: Array) -> Array:
-        return self.geometry.inner.divergence(self.layout.unpack(x), self.layout.unpack(y))
 
     def is_interior(self, x: Array) -> Array:
         """Whether the mirror map and its inverse bring `x` back."""
@@ -114,7 +109,7 @@ def follow(
     ts: Any,
     parameters: tuple[Any, ...],
     args: Any,
-    geometry: Geometry | None = None,
+    geometry: PyTree = None,
     t0: Scalar = 0.0,
 ) -> Solution:
     """Run `flow(setting, times, *parameters)`, where `times` is `t0` followed by `ts`."""
@@ -132,7 +127,7 @@ def _follow(
     flow: Callable[..., Path],
     fun: Callable[..., Array],
     args: Any,
-    geometry: Geometry | None,
+    geometry: PyTree,
     start: Split,
     t0: Array,
     ts: Array,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.loops.acceleration import mirror_step
+from jax_accel.geometry.mirror import mirror_step
 from jax_accel.numerics import interpolate, select
 from jax_accel.protocols import Method, Problem, State
 from jax_accel.types import Point, Scalar
@@ -41,8 +41,9 @@ class Symplectic(Method):
         geometry, (index, dual) = problem.geometry or Euclidean(), state.inner
         if self.restart:
             # The first query from rest is the start itself, so a restart wastes no gradient.
-            uphill = here.grad @ (here.x - state.iterate.x) > 0
-            index, dual = select(uphill, self._at_rest(here.x, geometry), (index, dual))
+            rise = here.grad @ (here.x - state.iterate.x)
+            rise += geometry.penalty(here.x) - geometry.penalty(state.iterate.x)
+            index, dual = select(rise > 0, self._at_rest(here.x, geometry), (index, dual))
         dtype = here.x.dtype
         order, end = jnp.asarray(self.order, dtype), (index + 1).astype(dtype)
 

@@ -9,17 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from jax_accel.flow import Scaling
-from jax_accel.geometry import Geometry
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.methods import resolve
 from jax_accel.protocols import Method
-from jax_accel.types import Scalar
+from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 
 Bound = Callable[[np.ndarray], Any]
 
 
-def guarantee(source: Method | Scaling, energy: Scalar, geometry: Geometry | None = None) -> Bound:
+def guarantee(source: Method | Scaling, energy: Scalar, geometry: PyTree = None) -> Bound:
     r"""The proven bound on $f - f^*$, as a function of an array of steps or times.
 
     Args:

@@ -46,7 +46,7 @@ def paths(
             raise ValueError(f"limits must be ((left, right), (bottom, top)), but got {limits}.")
     ax = axes(ax)
     if fun is not None:
-        grid = np.stack(np.meshgrid(*np.linspace(*box.T, _GRID).T), axis=-1)
+        grid = np.stack(np.meshgrid(*np.linspace(box[:, 0], box[:, 1], _GRID).T), axis=-1)
         values = _evaluate(fun, args, layout, grid.reshape(-1, 2)).reshape(_GRID, _GRID)
         if len(levels := _levels(values)):
             ax.contour(grid[..., 0], grid[..., 1], values, levels, **_CONTOURS)
@@ -112,4 +112,4 @@ def _levels(values: np.ndarray) -> np.ndarray:
 def _draw_paths(ax: Axes, lanes: dict[Any, np.ndarray], style: dict[str, Any]) -> None:
     for label, rows in lanes.items():
         color = draw(ax, rows[..., 0], rows[..., 1], label, style)
-        ax.scatter(*rows[:, 0].T, s=16, color=color, zorder=3)
+        ax.scatter(rows[:, 0, 0], rows[:, 0, 1], s=16, color=color, zorder=3)

@@ -41,7 +41,8 @@ def _trace(result: Result) -> Trace:
 
 
 def series(run: Any) -> Series:
-    at, values, unit = None, run, "step"
+    at: Any = None
+    values, unit = run, "step"
     if isinstance(run, Solution):
         at, values, unit = run.ts, run.fun, "time"
     elif isinstance(run, Result | Trace):
@@ -58,20 +59,20 @@ def series(run: Any) -> Series:
     at = np.arange(count) if at is None else np.asarray(at)
     if at.shape[-1] != count:
         raise ValueError(f"A run has {at.shape[-1]} times for {count} values.")
-    at = np.broadcast_to(at, values.shape)
-    return Series(*(a.reshape(-1, count).astype(float) for a in (at, values)), unit)
+    at = np.broadcast_to(at, values.shape).reshape(-1, count)
+    return Series(at.astype(float), values.reshape(-1, count).astype(float), unit)
 
 
 def points(run: Any, size: int) -> tuple[np.ndarray, Layout]:
-    """A run's positions as lanes of rows of `size` numbers, and the tree that one row stands for."""
+    """A run's positions as lanes of rows of `size` numbers, and the layout of one row."""
     tree: PyTree
     if isinstance(run, Solution):
         tree, depth = run.x, run.fun.ndim
     elif isinstance(run, Result | Trace):
         trace = _trace(run) if isinstance(run, Result) else run
-        tree, depth = getattr(trace, "x", None), trace.fun.ndim
+        tree, depth = trace.x, trace.fun.ndim
         if tree is None:
-            raise ValueError("This trace holds no iterates. Ask minimize to record them.")
+            raise ValueError("This trace holds no iterates. Call minimize with trace='iterates'.")
     else:
         tree = np.asarray(run)
         if tree.ndim < 2 or tree.dtype.kind not in "iuf":

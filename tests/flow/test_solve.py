@@ -70,7 +70,7 @@ def test_times_may_repeat_or_all_be_zero():
 
 
 def test_a_flow_that_blows_up_says_so_and_ends_in_nan():
-    solution = from_rest(6, curvature=-CURVATURE)
+    solution = from_rest(7, curvature=-CURVATURE)
 
     assert not solution.success
     assert "blows up" in solution.message
