@@ -7,7 +7,7 @@ import diffrax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import largest, tiny
+from jax_accel.numerics import epsilon, tiny
 
 
 class Controller(diffrax.AbstractAdaptiveStepSizeController):
@@ -19,22 +19,20 @@ class Controller(diffrax.AbstractAdaptiveStepSizeController):
 
     rtol: Array
     atol: Array
+    norm: Callable[[Any], Array]
     allowance: Callable[[Array, Array], Array]
-    norm: Callable[[Any], Array] = largest
 
-    @property
-    def _inner(self) -> diffrax.PIDController:
+    def _inner(self, t: Array) -> diffrax.PIDController:
         """A controller of one number: the largest error, as a share of its allowance."""
         # Without a least step, a flow that has broken down would run on to the step limit.
-        return diffrax.PIDController(
-            rtol=0, atol=1, norm=jnp.abs, dtmin=tiny(self.rtol) ** 0.5, force_dtmin=False
-        )
+        least = lax.stop_gradient(2 * epsilon(t) * t + tiny(t) ** 0.5)
+        return diffrax.PIDController(rtol=0, atol=1, norm=jnp.abs, dtmin=least, force_dtmin=False)
 
     def wrap(self, direction: Any) -> "Controller":
         return self
 
-    def init(self, *arguments: Any) -> Any:
-        return self._inner.init(*arguments)
+    def init(self, terms: Any, t0: Any, *rest: Any) -> Any:
+        return self._inner(t0).init(terms, t0, *rest)
 
     def adapt_step_size(  # type: ignore[override]
         self, t0: Array, t1: Array, y0: Array, y1: Array, args: Any, error: Array, *rest: Any
@@ -42,4 +40,4 @@ class Controller(diffrax.AbstractAdaptiveStepSizeController):
         ratios = lax.stop_gradient(jnp.abs(error) / self.allowance(t1, y1))
         ratio = jnp.max(jnp.where(jnp.isfinite(y1) & (ratios >= 0), ratios, jnp.inf))
         zero = jnp.zeros_like(ratio)
-        return self._inner.adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)
+        return self._inner(t1).adapt_step_size(t0, t1, zero, zero, args, ratio, *rest)

@@ -90,7 +90,7 @@ class Integrator(eqx.Module):
         def allowance(elapsed: Array, y: Array) -> Array:
             return lax.stop_gradient(relative * equation.sizes(origin + elapsed, y, floor))
 
-        return Controller(relative, absolute, allowance)
+        return Controller(relative, absolute, largest, allowance)
 
     def run(self, equation: Equation, x0: Array, times: Array) -> tuple[Array, Array, Array]:
         """The states at `times[1:]` from a start at `times[0]`, the status, and the steps taken."""

@@ -10,7 +10,7 @@ from jax import Array
 
 from jax_accel.geometry import Euclidean, Geometry
 from jax_accel.geometry.mirror import mirror_step
-from jax_accel.numerics import interpolate, select
+from jax_accel.numerics import epsilon, interpolate, largest, select
 from jax_accel.protocols import Method, Problem, State
 from jax_accel.types import Point, Scalar
 
@@ -37,23 +37,29 @@ class Symplectic(Method):
     def init(self, x: Array, geometry: Geometry | None) -> State:
         return State.start(x, x, self._at_rest(x, geometry or Euclidean()))
 
+    def _share(self, span: float, until: Array) -> Array:
+        """The part of C t^p at step `until` that the last `span` steps added."""
+        order, whole = jnp.asarray(self.order, until.dtype), until <= span
+        return jnp.where(whole, 1, -jnp.expm1(order * jnp.log1p(-span / (until + whole))))
+
     def step(self, problem: Problem, state: State, here: Point) -> State:
-        geometry, (index, dual) = problem.geometry or Euclidean(), state.inner
+        geometry = problem.geometry or Euclidean()
+
+        def kick(index: Array, dual: Array) -> tuple[Array, Array, Array]:
+            end = (index + 1).astype(dual.dtype)
+            weight = self.C * (self.step_size * end) ** self.order * self._share(1, end)
+            return index + 1, *mirror_step(geometry, dual, here.grad, weight)
+
+        index, dual, mirror = kick(*state.inner)
         if self.restart:
+            # The dual point's change is the force, less what a constraint or a penalty absorbs.
+            move = here.x - state.iterate.x
+            moving = largest(move) > 4 * epsilon(move) * largest(here.x)
+            unhelped = moving & ((dual - state.inner[1]) @ move <= 0)
             # The first query from rest is the start itself, so a restart wastes no gradient.
-            rise = here.grad @ (here.x - state.iterate.x)
-            rise += geometry.penalty(here.x) - geometry.penalty(state.iterate.x)
-            index, dual = select(rise > 0, self._at_rest(here.x, geometry), (index, dual))
-        dtype = here.x.dtype
-        order, end = jnp.asarray(self.order, dtype), (index + 1).astype(dtype)
-
-        def share(span: float, until: Array) -> Array:
-            """The part of C t^p at step `until` that the last `span` steps added."""
-            whole = until <= span
-            return jnp.where(whole, 1, -jnp.expm1(order * jnp.log1p(-span / (until + whole))))
-
-        weight = self.C * (self.step_size * end) ** order * share(1, end)
-        dual, mirror = mirror_step(geometry, dual, here.grad, weight)
-        x = interpolate(here.x, mirror, share(0.5, end))
-        query = interpolate(x, mirror, share(0.5, end + 0.5))
-        return state._replace(iterate=here._replace(x=x), query=query, inner=(index + 1, dual))
+            fresh = kick(*self._at_rest(here.x, geometry))
+            index, dual, mirror = select(unhelped, fresh, (index, dual, mirror))
+        end = index.astype(dual.dtype)
+        x = interpolate(here.x, mirror, self._share(0.5, end))
+        query = interpolate(x, mirror, self._share(0.5, end + 0.5))
+        return state._replace(iterate=here._replace(x=x), query=query, inner=(index, dual))

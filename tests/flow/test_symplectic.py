@@ -104,6 +104,15 @@ def test_minimize_confirms_the_minimiser_or_reports_too_long_a_step():
     assert bad.status == ja.Status.NONFINITE
 
 
+@pytest.mark.parametrize("upper", [[0.4, 1, 1], [-0.5, -0.5, -0.5]])
+def test_restart_reaches_a_face_or_a_corner_of_a_box(upper):
+    box = ja.geometry.Box(-1.0, np.array(upper, float))
+
+    x = iterates(methods.symplectic(2, 0.2), lambda x: bowl(x - TARGET), -np.ones(3), 1000, box)
+
+    assert_allclose(x[-1], np.minimum(TARGET, upper), rtol=0, atol=1e-12)
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="order must be"):
         methods.symplectic(0, 0.1)
