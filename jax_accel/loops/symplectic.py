@@ -31,11 +31,9 @@ class Symplectic(Method):
     def adaptive(self) -> bool:
         return False
 
-    def _at_rest(self, x: Array, geometry: Geometry) -> tuple[Array, Array]:
-        return jnp.int32(0), geometry.to_dual(geometry.repair(x))
-
     def init(self, x: Array, geometry: Geometry | None) -> State:
-        return State.start(x, x, self._at_rest(x, geometry or Euclidean()))
+        geometry = geometry or Euclidean()
+        return State.start(x, x, (jnp.int32(0), geometry.to_dual(geometry.repair(x))))
 
     def _share(self, span: float, until: Array) -> Array:
         """The part of C t^p at step `until` that the last `span` steps added."""
@@ -52,13 +50,17 @@ class Symplectic(Method):
 
         index, dual, mirror = kick(*state.inner)
         if self.restart:
+            move, before = here.x - state.iterate.x, state.inner[1]
             # The dual point's change is the force, less what a constraint or a penalty absorbs.
-            move = here.x - state.iterate.x
+            resisted = (dual - before) @ move <= 0
+            if geometry.constrained:
+                # Entropy's force never stops pulling a vanishing weight, which would mask the rest.
+                resisted |= (mirror - geometry.to_primal(before)) @ move <= 0
             moving = largest(move) > 4 * epsilon(move) * largest(here.x)
-            unhelped = moving & ((dual - state.inner[1]) @ move <= 0)
             # The first query from rest is the start itself, so a restart wastes no gradient.
-            fresh = kick(*self._at_rest(here.x, geometry))
-            index, dual, mirror = select(unhelped, fresh, (index, dual, mirror))
+            fresh = kick(jnp.int32(0), geometry.to_dual(here.x))
+            restart = resisted & moving & jnp.all(jnp.isfinite(fresh[1]))
+            index, dual, mirror = select(restart, fresh, (index, dual, mirror))
         end = index.astype(dual.dtype)
         x = interpolate(here.x, mirror, self._share(0.5, end))
         query = interpolate(x, mirror, self._share(0.5, end + 0.5))

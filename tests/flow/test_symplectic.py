@@ -113,6 +113,15 @@ def test_restart_reaches_a_face_or_a_corner_of_a_box(upper):
     assert_allclose(x[-1], np.minimum(TARGET, upper), rtol=0, atol=1e-12)
 
 
+def test_restart_reaches_a_face_of_the_simplex_and_stays_there():
+    def fun(x):
+        return jnp.sum((x - np.array([0.8, 0.5, -1])) ** 2)
+
+    x = iterates(methods.symplectic(2, 0.3), fun, CORNER, 10_000, SIMPLEX)
+
+    assert np.abs(x[1000:] - [0.65, 0.35, 0]).max() < 1e-10
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="order must be"):
         methods.symplectic(0, 0.1)
