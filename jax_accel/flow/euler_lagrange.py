@@ -62,8 +62,8 @@ def solve(
 
     >>> import jax_accel as ja
     >>> flow = ja.flow.solve(lambda x: x**2 / 2, 1.0, ja.flow.polynomial(2, 0.25), [0, 1, 5])
-    >>> print(flow.x.round(3), flow.success)
-    [ 1.     0.88  -0.131] True
+    >>> print(*(f"{x:.3f}" for x in flow.x), flow.success)
+    1.000 0.880 -0.131 True
     """
     check_scaling(scaling)
     parameters = scaling, _split(velocity), Integrator(solver, rtol, atol, max_steps, adjoint)
@@ -95,8 +95,9 @@ def leapfrog(
 
     >>> import jax_accel as ja
     >>> scaling = ja.flow.polynomial(2, 0.25)
-    >>> print(ja.flow.leapfrog(lambda x: x**2 / 2, 1.0, scaling, [1, 5], substeps=200).x.round(3))
-    [ 0.88  -0.131]
+    >>> flow = ja.flow.leapfrog(lambda x: x**2 / 2, 1.0, scaling, [1, 5], substeps=200)
+    >>> print(*(f"{x:.3f}" for x in flow.x))
+    0.880 -0.131
     """
     check_scaling(scaling)
     if not scaling.tight:

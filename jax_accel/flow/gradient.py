@@ -59,8 +59,8 @@ def natural_gradient(
     >>> import jax_accel as ja
     >>> simplex = ja.geometry.Simplex()
     >>> flow = ja.flow.natural_gradient(lambda x: x[0], [0.5, 0.5], [1], geometry=simplex)
-    >>> print(flow.x.round(3))
-    [[0.269 0.731]]
+    >>> print(*(f"{x:.3f}" for x in flow.x[0]))
+    0.269 0.731
     """
     return follow(_natural, fun, x0, ts, (Integrator(**options),), args, geometry)
 
