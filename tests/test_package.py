@@ -8,8 +8,9 @@ LAYERS = [
     ["penalties", "geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],
-    ["methods"],
+    ["methods", "flow"],
     ["driver", "transformations"],
+    ["plot"],
 ]
 
 
