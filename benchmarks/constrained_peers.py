@@ -1,6 +1,6 @@
 """Other libraries' constrained minimisers.
 
-A peer is `solve(steps)`, which takes that many steps and returns the point. So none of them pays for
+A peer is `solve(steps)`, which takes that many steps and returns the point. So none pays for
 a stopping test, and `steps_to_target` finds the fewest steps that it needs.
 """
 

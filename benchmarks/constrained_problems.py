@@ -16,7 +16,7 @@ from jax_accel.geometry import Box, Burg, Projected, Simplex, Spectraplex
 
 
 class Case(NamedTuple):
-    """`kind` and `setting` describe the constraint or penalty, so that peers can be given it too."""
+    """`kind` and `setting` describe the constraint or penalty, for peers too."""
 
     fun: Callable[..., jax.Array]
     x0: np.ndarray

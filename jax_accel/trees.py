@@ -69,6 +69,7 @@ def along_prefix(
     is_leaf: Callable[[Any], bool] | None = None,
 ) -> PyTree:
     """`function` of each leaf of `prefix` and of the matching parts of `trees`."""
+    structure: Any
     leaves, structure = jax.tree.flatten(prefix, is_leaf)
     try:
         parts = [structure.flatten_up_to(tree) for tree in trees]

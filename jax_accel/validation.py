@@ -55,3 +55,7 @@ def check_trace_size(max_steps: int, entries_per_step: int) -> None:
             f"A trace of {max_steps:,} iterates of {entries_per_step:,} variables is over the "
             f"limit of {MAX_TRACE_ENTRIES:,} numbers. Lower max_steps, or pass trace=True."
         )
+
+
+def default_max_steps(size: int) -> int:
+    return min(20_000 + 10 * size, 200_000)

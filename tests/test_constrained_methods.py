@@ -35,7 +35,9 @@ def in_ball():
     def ridge(shift):
         return np.linalg.solve(GRAM + shift * np.eye(9), TARGET @ MATRIX)
 
-    return ridge(scipy.optimize.brentq(lambda s: np.linalg.norm(ridge(s)) - 0.4, 0, 1e3, xtol=1e-14))
+    return ridge(
+        scipy.optimize.brentq(lambda s: np.linalg.norm(ridge(s)) - 0.4, 0, 1e3, xtol=1e-14)
+    )
 
 
 # The keywords, the solution, and the penalty's weight.
@@ -53,7 +55,9 @@ SETS = {
 
 def gaps(name, points):
     _, solution, weight = SETS[name]
-    values = jax.vmap(lambda x: squares(x) + weight * jnp.abs(x).sum())(np.vstack([solution, points]))
+    values = jax.vmap(lambda x: squares(x) + weight * jnp.abs(x).sum())(
+        np.vstack([solution, points])
+    )
     return np.asarray(values[1:] - values[0])
 
 

@@ -10,6 +10,7 @@ LAYERS = [
     ["steps", "loops"],
     ["methods", "flow"],
     ["driver", "transformations"],
+    ["interop"],
     ["plot"],
 ]
 

@@ -26,11 +26,16 @@ CASES = {
     ),
     "nuclear": (penalties.nuclear(1.5), lambda x: 1.5 * np.linalg.norm(x, "nuc")),
     "custom": (
-        penalties.custom(lambda x, w: w * jnp.vdot(x, x).real, lambda x, t, w: x / (1 + 2 * t * w), 3),
+        penalties.custom(
+            lambda x, w: w * jnp.vdot(x, x).real, lambda x, t, w: x / (1 + 2 * t * w), 3
+        ),
         lambda x: 3 * np.sum(abs(x) ** 2),
     ),
 }
-COMPILED = {name: (jax.jit(lambda x, p=p: p.value(x)), jax.jit(lambda *a, p=p: p.prox(*a))) for name, (p, _) in CASES.items()}
+COMPILED = {
+    name: (jax.jit(lambda x, p=p: p.value(x)), jax.jit(lambda *a, p=p: p.prox(*a)))
+    for name, (p, _) in CASES.items()
+}
 every_penalty = pytest.mark.parametrize("name", CASES)
 both_fields = pytest.mark.parametrize("unit", [0, 1j], ids=["real", "complex"])
 

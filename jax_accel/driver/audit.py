@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.driver.certificate import gap_is_closed
+from jax_accel.driver.chart import FaceChart
 from jax_accel.driver.flatness import follows_ravine, least_curvature
 from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.rounding import NOISE_PROBES, collapse_ratio, measure_rounding
@@ -31,6 +32,8 @@ from jax_accel.types import Counts, Point
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
+# Curvature that overstates a change in slope by this factor belongs to a barrier.
+_MISJUDGED = 1e3
 
 
 class Verdict(NamedTuple):
@@ -83,11 +86,14 @@ def audit(
     borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
     borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
-    slack = jnp.minimum(borrowed / scale, tol * own / 8)
+    slack = jnp.minimum(borrowed / scale + chart.slack, tol * own / 8)
     evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
     # Float64 has digits to spare. Float32 needs a step that is exact below the gradient's noise.
     spare, margin = (16, 2) if eps < 1e-10 else (1, 8)
-    grad_error = spare * 4 * eps * rounding.stiffness + evaluation_error
+    # A boundary cuts steps short, which leaves part of their error behind.
+    grad_error = (
+        4 if isinstance(chart, FaceChart) else 1
+    ) * spare * 4 * eps * rounding.stiffness + evaluation_error
 
     # The residual must be far below tol, or a flat direction could hide behind a stiff one.
     target = (spare * fine * rounding.stiffness + evaluation_error) / scale
@@ -108,15 +114,23 @@ def audit(
     # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also
     # have turned upwards by the edge of the tolerance.
     used = largest(step / nonzero(tol * size + slack))
-    at_step, at_edge = _unstack(lax.map(chart.evaluate, jnp.stack([step, step / nonzero(used)])))
+    # A variable that has sunk far towards a barrier at zero, and is pulled back, is lifted.
+    pulled = -here.grad * jnp.sign(here.x) > scale * (scale * size) / _MISJUDGED
+    lift = jnp.where(pulled & (size < tol * unit / 8), jnp.sign(here.x) * tol * unit / 8, 0)
+    moves = jnp.stack([step, step / nonzero(used), lift])
+    at_step, at_edge, lifted = _unstack(lax.map(chart.evaluate, moves))
+    pull = -lifted.grad * jnp.sign(lift)
+    stranded = (pull > 0) & (scale * (scale * jnp.abs(lift)) > _MISJUDGED * pull)
     # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
     within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
     collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
-    spent = (decrement <= 16 * noise) | collapsed
-    stationary = within_tol | (rounding.interior & jnp.all(quiet) & spent)
+    # Along a flat direction, the chart's own rounding passes for a slope.
+    spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
+    stationary = within_tol | (rounding.interior & jnp.all(quiet) & (spent | collapsed))
+    stationary &= ~jnp.any(stranded)
     noise = 8 * noise + value_noise(here.value)
     newton_helps = (~stationary | (used > 1 / 4)) & (change(here, at_step, noise) < 0)
 
@@ -151,7 +165,11 @@ def audit(
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * NOISE_PROBES + newton.products + doubt.products if balance.factor is None else 0
     certified = gap_is_closed(problem.geometry, point, start, tol, 16 * grad_error)
-    better = chart.realize(select(line.lower, line.best, at_step))
+    better = select(line.lower, line.best, at_step)
+    if isinstance(chart, FaceChart):
+        better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
+        newton_helps |= jnp.any(stranded)
+    better = chart.realize(better)
     return Verdict(
         converged=stationary & ~refuted & certified,
         asymptote=asymptote,
@@ -162,7 +180,7 @@ def audit(
         decrement=decrement,
         noise=noise,
         balance=balance,
-        counts=counts.plus(Counts(NOISE_PROBES + 2 + line.evaluations, products=products)),
+        counts=counts.plus(Counts(NOISE_PROBES + len(moves) + line.evaluations, products=products)),
     )
 
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.models.face import ProxFace
-from jax_accel.numerics import epsilon, scatter, select, tiny
+from jax_accel.numerics import epsilon, nonzero, scatter, select, tiny, typical
 from jax_accel.protocols import Problem
 from jax_accel.types import Point, VectorMap
 
@@ -16,9 +16,13 @@ class Chart:
         point: the point, with the chart's gradient.
         free: the variables that can move.
         size: the size by which to judge each variable's error.
+        coarseness: the error of the chart's own arithmetic in each entry of the gradient.
+        slack: the error in each variable that the constraint or penalty rounds away.
     """
 
     free: Array | bool = True
+    coarseness: Array | float = 0.0
+    slack: Array | float = 0.0
 
     def __init__(self, problem: Problem, point: Point, product: VectorMap) -> None:
         self._problem, self._product, self.point = problem, product, point
@@ -76,6 +80,12 @@ class FaceChart(Chart):
         self.free = (face.onto(sizes * jitter) != 0) | (face.landing != point.x)
         self.point = point._replace(grad=jnp.where(self.free, face.residual, 0))
         self.size = jnp.maximum(jnp.abs(point.x), geometry.pool(jnp.abs(point.x)))
+        # No step can set a normal more finely than the last digits of the input to `prox`.
+        last_digits = 4 * epsilon(source) * jnp.abs(source) / sizes
+        self.coarseness = jnp.where(self.free & (face.normal != 0), last_digits, 0)
+        force = jnp.abs(face.normal)
+        rounded = epsilon(source) * typical(force * jnp.abs(point.x)) / nonzero(force)
+        self.slack = jnp.where(force > typical(force) / 16, rounded, 0)
         self._problem, self._product = problem, product
         # The input whose image is the point itself, moved onto the face if it is not there yet.
         self._source = face.source + face.onto(point.x - face.landing)
@@ -99,9 +109,7 @@ class FaceChart(Chart):
         source = self._source * (1 + 2 * epsilon(move) * jnp.sign(move))
         normal = (source - self.face.prox(source)) / self.face.sizes
         grad = jnp.abs(self.face.reduce(grad)) + jnp.abs(normal - self._normal)
-        # No step can set a normal more finely than the last digits of the input to `prox`.
-        grad += jnp.where(normal != 0, 4 * epsilon(move) * jnp.abs(source) / self.face.sizes, 0)
-        return value, jnp.where(self.free, grad, 0)
+        return value, jnp.where(self.free, grad + self.coarseness, 0)
 
     def realize(self, point: Point) -> Point:
         return self._land(point.x - self.point.x)[0]

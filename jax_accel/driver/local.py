@@ -72,6 +72,7 @@ def local_model(problem: Problem, point: Point) -> tuple[Chart, VectorMap, Balan
     def finite(v: Array) -> Array:
         return jnp.where(jnp.isfinite(v), v, 0)
 
+    product: VectorMap
     if dense:
         hessian = finite(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
         product, scale, counts = hessian.__matmul__, dense_balance(hessian), Counts(hessians=1)

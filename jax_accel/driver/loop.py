@@ -158,7 +158,9 @@ class Loop:
         geometry = self._problem.geometry
         if method.adaptive and geometry is not None and geometry.relative:
             # Mirror steps only creep towards a boundary. An audit's Newton step can land on it.
-            watch = watch._replace(settled=watch.settled | ((steps % _CREEP == 0) & (self._aim > 0)))
+            watch = watch._replace(
+                settled=watch.settled | ((steps % _CREEP == 0) & (self._aim > 0))
+            )
         if best is not None:
             seen = state.iterate if method.evaluates else here
             best = select(seen.finite & (seen.value < best.value), seen, best)

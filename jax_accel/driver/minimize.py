@@ -13,7 +13,7 @@ from jax_accel.driver.setup import Request, Setup, with_setup
 from jax_accel.inputs import Skeleton, split_start
 from jax_accel.protocols import Method
 from jax_accel.types import PyTree, Scalar
-from jax_accel.validation import MAX_STEPS, check_integer
+from jax_accel.validation import MAX_STEPS, check_integer, default_max_steps
 
 
 def minimize(
@@ -77,7 +77,7 @@ def _solve(
     *skeletons: Skeleton,
 ) -> tuple[list[Array], Result]:
     def solve(setup: Setup) -> tuple[list[Array], Result]:
-        limit = min(20_000 + 10 * setup.layout.size, 200_000) if max_steps is None else max_steps
+        limit = default_max_steps(setup.layout.size) if max_steps is None else max_steps
         return setup.result(setup.run(lambda loop: loop.solve(setup.x0), limit, recording))
 
     return with_setup(solve, start, data, *skeletons)

@@ -1,5 +1,7 @@
 """A progress bar that a compiled solve updates from the host."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -26,7 +28,7 @@ class Progress:
         self._max_steps = max_steps
         self._bar: tqdm | None = None
 
-    def _show(self, steps: Array, value: Array, last: bool) -> None:
+    def _show(self, last: bool, steps: Array, value: Array) -> None:
         if self._bar is None:
             self._bar = tqdm(total=self._max_steps, desc="minimize", unit="step")
         self._bar.set_postfix_str(f"fun={float(value):.8g}", refresh=False)
@@ -37,4 +39,4 @@ class Progress:
             self._bar = None
 
     def report(self, steps: Array, value: Array, last: bool = False) -> None:
-        jax.debug.callback(lambda *numbers: self._show(*numbers, last), *_over_lanes(steps, value))
+        jax.debug.callback(partial(self._show, last), *_over_lanes(steps, value))

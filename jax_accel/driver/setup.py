@@ -65,7 +65,7 @@ class Setup:
         request: Request,
     ) -> None:
         variables, self._fixed = eqx.partition(start, eqx.is_inexact_array)
-        self._structure = jax.tree.structure(variables)
+        self._structure: Any = jax.tree.structure(variables)
         self._method, geometry = resolve(request.method, request.geometry, request.penalty)
         # The geometry sees the caller's tree, with None for whatever is not a variable.
         tree = eqx.filter(start_skeleton.fill(variables), _is_variable)

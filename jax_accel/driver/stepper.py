@@ -26,6 +26,7 @@ class StepperState(eqx.Module):
         fun: the objective there.
         num_steps: the steps so far.
         done: whether the solve has ended, for any reason. Further steps change nothing.
+        status: a `Status` code, which is `MAX_STEPS` until the end.
     """
 
     _arrays: list[Array]
@@ -43,6 +44,10 @@ class StepperState(eqx.Module):
     @property
     def num_steps(self) -> Array:
         return self._carry.run.steps
+
+    @property
+    def status(self) -> Array:
+        return self._carry.outcome().status
 
     @property
     def done(self) -> Array:
@@ -81,16 +86,16 @@ class Stepper:
     def init(self, x0: PyTree) -> StepperState:
         """The state before the first step."""
         start, start_skeleton = split_start(x0)
-        state = _advance(start, self._data, None, 0, start_skeleton, self._skeleton)
-        return StepperState(*state, start_skeleton)
+        arrays, carry = _advance(start, self._data, None, 0, start_skeleton, self._skeleton)
+        return StepperState(arrays, carry, start_skeleton)
 
     def step(self, state: StepperState, steps: Array | int = 1) -> StepperState:
         """The state after `steps` more steps, or at the end. A new count costs no compilation."""
         if not jnp.issubdtype(jnp.result_type(steps), jnp.integer):
             raise TypeError(f"steps must be an integer, but got {steps!r}.")
         arrays, carry, skeleton = state._arrays, state._carry, state._skeleton
-        advanced = _advance(arrays, self._data, carry, steps, skeleton, self._skeleton)
-        return StepperState(*advanced, skeleton)
+        arrays, carry = _advance(arrays, self._data, carry, steps, skeleton, self._skeleton)
+        return StepperState(arrays, carry, skeleton)
 
     def result(self, state: StepperState) -> Result:
         """What `minimize` would return here. Before the end, its status is `MAX_STEPS`."""

@@ -20,7 +20,7 @@ def _floor(x: Array) -> float:
 class Burg(Geometry):
     r"""$h(x) = -\sum_i \log x_i$ on $x > 0$, relative to which Poisson likelihoods are smooth.
 
-    A variable whose optimum is 0 ends at 6e-154 in float64, and at 4e-19 in float32.
+    A variable whose optimum is 0 ends negligibly small, but positive.
     """
 
     @property
@@ -51,6 +51,10 @@ class Burg(Geometry):
 
         require_real("Burg", x)
         return jax.tree.map(leaf, x)
+
+    def stop_at_kinks(self, x: PyTree, origin: PyTree) -> PyTree:
+        # The objective may well be steep at zero, and the way back from the floor is slow.
+        return jax.tree.map(lambda x, origin: jnp.maximum(x, origin / 100), x, origin)
 
     def pool(self, sizes: PyTree) -> PyTree:
         return sizes

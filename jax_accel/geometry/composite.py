@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jax_accel.geometry.base import EuclideanSet, Geometry
@@ -76,7 +76,7 @@ class Product(Geometry):
         return along_prefix(name, function, self.parts, *trees, is_leaf=_is_part)
 
     def _sum(self, function: Callable[..., Any], *trees: PyTree) -> Array:
-        return sum(jax.tree.leaves(self.each(function, *trees)))
+        return optax.tree.sum(self.each(function, *trees))
 
     @property
     def constrained(self) -> bool:
@@ -140,7 +140,7 @@ class Product(Geometry):
 
     def vertex(self, grad: PyTree) -> PyTree | None:
         vertex = self.each(lambda h, grad: h.vertex(grad), grad)
-        return vertex if jax.tree.structure(vertex) == jax.tree.structure(grad) else None
+        return vertex if len(jax.tree.leaves(vertex)) == len(jax.tree.leaves(grad)) else None
 
 
 def _pair(geometry: Geometry | None, penalty: Penalty | None) -> Geometry:

@@ -17,6 +17,7 @@ _CACHE_BYTES = 16e6
 _CACHED_BYTES_PER_UNIT = 55
 _UNCACHED_BYTES_PER_UNIT = 28
 _ASSUMED_TRIPS = 10
+_CALLBACK_COST = 200_000
 
 _FREE = frozenset(["broadcast_in_dim", "reshape", "squeeze", "iota", "stop_gradient", "slice"])
 TRANSCENDENTAL = frozenset(
@@ -65,6 +66,8 @@ def _equation_cost(equation: Any) -> float:
         or any(True for _ in jaxprs_in_params(equation.params))
     ):
         return 0
+    if name.endswith("_callback"):
+        return _CALLBACK_COST
     result = equation.outvars[0]
     itemsize = getattr(getattr(result.aval, "dtype", None), "itemsize", 4)
     sizes = [_size(variable) for variable in (*equation.invars, result)]

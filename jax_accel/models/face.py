@@ -16,7 +16,7 @@ from jax import Array
 
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import held_noise, nonzero, scatter, typical
+from jax_accel.numerics import held_noise, interpolate, nonzero, scatter, typical
 from jax_accel.types import Point, Scalar, VectorMap
 
 
@@ -53,9 +53,12 @@ class Face:
         return move, self.grad @ move
 
     def probe(
-        self, objective: Objective, direction: Array, slope: Array, t: Array
+        self, objective: Objective, direction: Array, slope: Array, t: Array, wary: Array
     ) -> tuple[Point, Array, Array]:
-        """The point at `t` along `direction`, the change that slopes imply, and the slope there."""
+        """The point at `t` along `direction`, the change that slopes imply, and the slope there.
+
+        If `wary`, the point stops just short of any boundary.
+        """
         point = objective.evaluate(self.here.x + t * direction)
         ahead = point.grad @ direction
         return point, t * (slope + ahead) / 2, ahead
@@ -115,16 +118,18 @@ class ProxFace(Face):
         return 3 * along - 2 * self.onto(along), self.grad @ move - jnp.maximum(leaving, 0)
 
     def probe(
-        self, objective: Objective, direction: Array, slope: Array, t: Array
+        self, objective: Objective, direction: Array, slope: Array, t: Array, wary: Array
     ) -> tuple[Point, Array, Array]:
         # Across the face the path follows the gradient. Along it, `direction` overrules that.
         here, sizes = self.here, nonzero(t) * self.sizes
         source = here.x + t * direction - sizes * here.grad
         origin = jnp.where(here.x == 0, self.landing, here.x)
         x = self.geometry.stop_at_kinks(self.geometry.prox(source, sizes), origin)
-        point = objective.evaluate(jnp.where(t > 0, x, here.x))
+        point = objective.evaluate(
+            jnp.where(t > 0, interpolate(here.x, x, jnp.where(wary, 0.99, 1)), here.x)
+        )
         move = point.x - here.x
-        arrival = (point.grad + (source - point.x) / sizes) @ move
+        arrival = (point.grad + (source - x) / sizes) @ move
         ahead = jnp.where(jnp.any(move != 0), arrival / t, slope)
         return point, arrival - (point.grad - here.grad) @ move / 2, ahead
 

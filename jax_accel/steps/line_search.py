@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.models.face import Face
+from jax_accel.models.face import Face, ProxFace
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import reconcile, select, value_noise
 from jax_accel.types import Point
@@ -31,6 +31,7 @@ class _Carry(NamedTuple):
     final: Array
     done: Array
     trials: Array
+    wary: Array
 
 
 class Searched(NamedTuple):
@@ -40,6 +41,7 @@ class Searched(NamedTuple):
     t: Array
     slope_left: Array
     trials: Array
+    wary: Array  # whether it had to stop short of a boundary
 
 
 def _between(low: _Sample, high: _Sample, count: Array) -> Array:
@@ -84,7 +86,7 @@ def line_search(
 
     def iterate(carry: _Carry) -> _Carry:
         t, count = carry.t, carry.trials + 1
-        point, estimate, ahead = face.probe(objective, direction, slope, t)
+        point, estimate, ahead = face.probe(objective, direction, slope, t, carry.wary)
         rise = reconcile(here.value, point.value, estimate, face.noise)
         new = _Sample(t, rise / -slope, ahead / -slope)
         lower = (new.rise <= -_SUFFICIENT * t) & (new.rise <= carry.low.rise)
@@ -95,12 +97,19 @@ def line_search(
         t = jnp.where(high.t < jnp.inf, _between(low, high, tries), _beyond(carry.low, new, tries))
         vanished = ~lower & (point.value == here.value) & (ahead == slope)
         final = vanished | (count >= _MAX_TRIALS) | (high.t - low.t < 0.01 * low.t)
-        return _Carry(point, new, low, high, jnp.where(final, low.t, t), final, done, count)
+        t = jnp.where(final, low.t, t)
+        after = _Carry(point, new, low, high, t, final, done, count, carry.wary)
+        if isinstance(face, ProxFace):
+            # The objective may be infinite on the boundary alone, so try the same step short of it.
+            again = carry._replace(point=point, trials=count, wary=jnp.array(True))
+            return select(~point.finite & ~carry.wary & ~carry.final, again, after)
+        return after
 
     zero = jnp.zeros_like(slope)
     origin = _Sample(zero, zero, zero - 1)
     idle = ~(active & (slope < 0) & jnp.isfinite(slope))
     unbounded = origin._replace(t=zero + jnp.inf)
-    start = _Carry(here, origin, origin, unbounded, zero + 1, jnp.array(False), idle, jnp.int32(0))
+    no = jnp.array(False)
+    start = _Carry(here, origin, origin, unbounded, zero + 1, no, idle, jnp.int32(0), no)
     end = lax.while_loop(lambda carry: ~carry.done, iterate, start)
-    return Searched(end.point, end.last.t, -end.last.slope, end.trials)
+    return Searched(end.point, end.last.t, -end.last.slope, end.trials, end.wary)

@@ -35,7 +35,9 @@ def proximal_newton(
 
     def attempt(weight: Array) -> Attempt:
         point = problem.objective.evaluate(interpolate(here.x, goal.x, 1 / weight))
-        return Attempt(point, change(here, point, normal=normal) <= 0, 4 * weight, Counts(1))
+        # The objective may be infinite on the boundary alone.
+        factor = jnp.where((weight == 1) & ~point.finite, 1.01, 4)
+        return Attempt(point, change(here, point, normal=normal) <= 0, factor * weight, Counts(1))
 
     found, _ = search_weight(attempt, jnp.ones_like(here.value), here, active)
     face = ProxFace(geometry, goal, safe_sizes(geometry, goal, diagonal))

@@ -52,7 +52,7 @@ class QuasiNewtonState(NamedTuple):
     metric: Metric
     ledger: Ledger
     decrease: Array  # what the latest step predicted; 0 at the start and after a failure
-    damping: Array
+    damping: Array  # of Newton steps; secant steps set it to 1 while they are beside a barrier
 
 
 class QuasiNewtonStep(Step):
@@ -110,8 +110,19 @@ class QuasiNewtonStep(Step):
         boost = jnp.clip(metric.boost * jnp.sqrt(jnp.clip(ideal, 0.1, 10)), 0.01, 100)
         learning = ~metric.bought & (fresh | (pairs.added % plan.stride == 0))
         diagonal, boost = when(learning, learn, (metric.curvature.diagonal, boost))
+        pairs, damping = remember(pairs, step, change, curvature), state.damping
+        if isinstance(face, ProxFace):
+            # Beside a barrier at zero, a variable's curvature grows as the variable shrinks. Secant
+            # updates cannot keep up with that, and old pairs would throw the variable far off.
+            barrier = (found.wary | (damping > 0)) & jnp.all(found.point.x != 0)
+            ratio = jnp.where(barrier & (here.x != 0), jnp.abs(found.point.x / here.x), 1)
+            steady = jnp.all((ratio > 1 / 3) & (ratio < 3))
+            diagonal, damping = ratio * diagonal, barrier.astype(damping.dtype)
+            pairs = pairs._replace(live=pairs.live & steady)
+            metric = metric._replace(bought=metric.bought & steady)
         state = state._replace(
-            pairs=remember(pairs, step, change, curvature),
+            pairs=pairs,
+            damping=damping,
             metric=Metric(metric.curvature._replace(diagonal=diagonal), metric.bought, boost),
             decrease=decrease,
         )

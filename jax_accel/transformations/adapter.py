@@ -121,7 +121,9 @@ def _step(
     state = jax.tree.map(lambda array, used: array[_corner(used)], stored, shapes)
     with jax.default_matmul_precision("highest"):
         value = problem.objective.fun(x) if value is None else value
-        here = Point(x, problem.objective.penalized(jnp.asarray(value, x.dtype), x), layout.pack(slope))
+        here = Point(
+            x, problem.objective.penalized(jnp.asarray(value, x.dtype), x), layout.pack(slope)
+        )
         if method.evaluates:
             here, state = _refreshed(method, problem, state, here, layout.rounds)
         state = _advance(method, problem, state, here)

@@ -93,7 +93,13 @@ BOXED = {
     "linear from afar": (lambda x: x[1] - x[0], (-1e6, 1e6), 0, (0, 0), (1e6, -1e6)),
     "corner": (lambda x: jnp.sum((x - 1) ** 2), (-1, 0.5), 0, (-9, 9), (0.5, 0.5)),
     "tiny corner": (lambda x: 1e-12 * jnp.sum((x - 1) ** 2), (-1, 0.5), 0, (-1, 0), (0.5, 0.5)),
-    "threshold": (lambda x: jnp.sum((x - jnp.array([3, 0.5])) ** 2) / 2, (-9, 9), 1, (0, 7), (2, 0)),
+    "threshold": (
+        lambda x: jnp.sum((x - jnp.array([3, 0.5])) ** 2) / 2,
+        (-9, 9),
+        1,
+        (0, 7),
+        (2, 0),
+    ),
     "maximum on the boundary": (lambda x: -jnp.sum(x**2), (0, 1), 0, (0, 0), (1, 1)),
     "infinite on the boundary": (lambda x: jnp.sum(x - jnp.log(x)), (0, 5), 0, (-1, 0), (1, 1)),
     "entropy": (lambda x: jnp.sum(x * jnp.log(x)), (0, 5), 0, (5, 0), (1 / np.e, 1 / np.e)),
@@ -189,6 +195,26 @@ def test_gap_bounds_the_error_and_derivatives_follow_the_face_of_the_simplex():
     np.testing.assert_allclose(jacobian, [[0.5, -0.5, 0], [-0.5, 0.5, 0], [0, 0, 0]], atol=1e-13)
     assert exact.gap < 1e-15
     assert rough.fun - exact.fun <= rough.gap + 1e-15
+
+
+def entropic(x, cost, coupling, solution):
+    return jnp.sum(x * jnp.log(x) - x + cost * x) + jnp.sum((coupling @ (x - solution)) ** 2)
+
+
+@pytest.mark.parametrize(("geometry", "size"), [(Burg(), 6), (Simplex(), 80)])
+@settings(max_examples=10)
+@given(seeds)
+def test_an_objective_that_is_steep_at_the_boundary_strands_no_variable(geometry, size, seed):
+    rng = np.random.default_rng(seed)
+    cost = 1 + np.abs(rng.normal(size=size)) * rng.choice([1, 10, 30])
+    solution = np.exp(-cost) if isinstance(geometry, Burg) else scipy.special.softmax(-cost)
+    args = cost, rng.normal(size=(size // 2, size)) * rng.integers(3), solution
+    start = np.where(np.arange(size) == np.argmin(cost), rng.choice([1, 1e-100]), 1)
+
+    result = ja.minimize(entropic, start / start.sum(), args, geometry=geometry)
+
+    assert result.success
+    np.testing.assert_allclose(result.x, solution, rtol=1e-10, atol=1e-13)
 
 
 def central(fun, x, v):
