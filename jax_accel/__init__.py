@@ -5,6 +5,7 @@ from jax_accel.driver.minimize import minimize
 from jax_accel.driver.result import Result, Status
 from jax_accel.models.taylor import taylor
 from jax_accel.transformations.adapter import to_optax
+from jax_accel.transformations.adaptive import adaptive_mirror_descent
 from jax_accel.transformations.evaluation import eval_params
 from jax_accel.transformations.mirror_descent import accelerated_mirror_descent
 
@@ -12,6 +13,7 @@ __all__ = [
     "Result",
     "Status",
     "accelerated_mirror_descent",
+    "adaptive_mirror_descent",
     "eval_params",
     "geometry",
     "methods",

@@ -4,12 +4,16 @@ import jax
 import jax.numpy as jnp
 
 from jax_accel.transformations.adapter import MethodState
+from jax_accel.transformations.adaptive import AdaptiveState
 from jax_accel.transformations.mirror_descent import MirrorDescentState
 from jax_accel.types import PyTree
 
+# For each of our states, a field that is shaped like the parameters that it trains.
+_TEMPLATES = {AdaptiveState: "average", MethodState: "iterate", MirrorDescentState: "dual"}
+
 
 def _is_ours(node: object) -> bool:
-    return isinstance(node, MethodState | MirrorDescentState)
+    return type(node) in _TEMPLATES
 
 
 def eval_params(state: PyTree, params: PyTree) -> PyTree:
@@ -28,7 +32,7 @@ def eval_params(state: PyTree, params: PyTree) -> PyTree:
     # in other classes than the model's.
     leaves = dict(jax.tree.leaves_with_path(params))
     for ours in found:
-        template = ours.iterate if isinstance(ours, MethodState) else ours.dual
+        template = getattr(ours, _TEMPLATES[type(ours)])
         trained, structure = jax.tree.flatten_with_path(template)
         for path, like in trained:
             if path not in leaves or jnp.shape(leaves[path]) != like.shape:

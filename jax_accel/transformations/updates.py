@@ -39,6 +39,11 @@ def widened(params: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.array(x, _wide_dtype(x)), params)
 
 
+def is_narrow(params: PyTree) -> bool:
+    """Whether some parameter is too narrow to add up small steps."""
+    return any(_wide_dtype(x) != jnp.result_type(x) for x in jax.tree.leaves(params))
+
+
 def descent_slope(grads: PyTree, params: PyTree) -> PyTree:
     """The gradients in at least float32, once they are known to match `params`.
 

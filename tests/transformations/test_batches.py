@@ -8,6 +8,7 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import methods
+from tests.transformations.loops import quick_jit
 
 
 def loss(x, center, scale, offset):
@@ -22,7 +23,7 @@ def loss(x, center, scale, offset):
 def test_no_batch_stops_a_method_from_following_the_later_ones(method):
     optimizer = ja.to_optax(method)
 
-    @jax.jit
+    @quick_jit
     def step(params, state, **batch):
         value, grads = jax.value_and_grad(loss)(params, **batch)
         updates, state = optimizer.update(grads, state, params, value=value, value_fn=loss, **batch)

@@ -21,14 +21,13 @@ from flax.training.train_state import TrainState
 
 import jax_accel as ja
 from jax_accel import methods
+from tests.transformations.loops import quick_jit
 
 
 class Case(NamedTuple):
     name: str
     make: Callable  # learning rate -> transformation
     state: str
-    scheduled: bool = True
-    evaluates: bool = False
 
 
 def fixed_step(learning_rate):
@@ -39,11 +38,14 @@ def cubic(learning_rate):
     return ja.to_optax(methods.descent(3))
 
 
-CASES = [
-    Case("mirror", ja.accelerated_mirror_descent, "MirrorDescentState"),
-    Case("fixed", fixed_step, "MethodState", scheduled=False),
-    Case("cubic", cubic, "MethodState", scheduled=False, evaluates=True),
-]
+MIRROR = Case("mirror", ja.accelerated_mirror_descent, "MirrorDescentState")
+KRONECKER = Case("kronecker", ja.adaptive_mirror_descent, "AdaptiveState")
+DIAGONAL = Case("diagonal", partial(ja.adaptive_mirror_descent, metric="diagonal"), "AdaptiveState")
+FIXED = Case("fixed", fixed_step, "MethodState")
+CUBIC = Case("cubic", cubic, "MethodState")
+# To a wrapper, the two others are simpler forms of these.
+MAIN = [MIRROR, KRONECKER, CUBIC]
+CASES = [*MAIN, DIAGONAL, FIXED]
 RATE, STEPS = 0.25, 4
 
 _rng = np.random.default_rng(0)
@@ -53,7 +55,7 @@ START = {"bias": _rng.normal(size=2), "kernel": _rng.normal(size=(2, 2))}
 
 
 def over(cases):
-    return pytest.mark.parametrize("case", list(cases), ids=lambda case: case.name)
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
 def loss(params, inputs, targets):
@@ -63,7 +65,7 @@ def loss(params, inputs, targets):
 def stepper(optimizer, fun=loss):
     """A compiled step that passes all of optax's extras, and one that nobody knows."""
 
-    @jax.jit
+    @quick_jit
     def step(params, state, batch):
         value, grads = jax.value_and_grad(fun)(params, **batch)
         extra = {"value": value, "grad": grads, "value_fn": fun, "unknown": 1}
@@ -97,13 +99,13 @@ def test_bare_loop_solves_least_squares(case):
     step, state = bare(case)
     solution = np.linalg.lstsq(np.c_[INPUTS, np.ones(12)], TARGETS)[0]
 
-    params, state = run(step, START, state, [BATCH] * 500)
+    params, state = run(step, START, state, [BATCH] * 2000)
 
     expected = {"kernel": solution[:2], "bias": solution[2]}
     chex.assert_trees_all_close(ja.eval_params(state, params), expected, atol=1e-3)
 
 
-@over(CASES)
+@over(MAIN)
 def test_nested_wrappers_change_nothing_and_skip_a_nan_batch(case):
     inner = optax.inject_hyperparams(case.make)(learning_rate=RATE)
     optimizer = optax.apply_if_finite(optax.chain(optax.clip_by_global_norm(1e3), inner), 2)
@@ -115,11 +117,11 @@ def test_nested_wrappers_change_nothing_and_skip_a_nan_batch(case):
     assert type(optax.tree.get(state, case.state)).__name__ == case.state
 
 
-@over(CASES)
+@over(MAIN)
 def test_multisteps_on_half_batches_equals_whole_batches(case):
     optimizer = optax.MultiSteps(case.make(RATE), 2)
 
-    @jax.jit
+    @quick_jit
     def step(params, state, rows):
         grads = jax.grad(loss)(params, jnp.asarray(INPUTS)[rows], jnp.asarray(TARGETS)[rows])
         updates, state = optimizer.update(grads, state, params, value_fn=loss, **BATCH)
@@ -132,7 +134,7 @@ def test_multisteps_on_half_batches_equals_whole_batches(case):
     assert_matches_bare(case, params, ja.eval_params(state, params))
 
 
-@over(CASES)
+@over(MAIN)
 def test_masked_inside_a_partition_trains_only_its_own_leaves(case):
     ours = optax.masked(case.make(RATE), lambda p: {name: name == "ours" for name in p})
     labels = {"ours": "ours", "idle": "ours", "other": "other"}
@@ -153,7 +155,7 @@ def test_masked_inside_a_partition_trains_only_its_own_leaves(case):
     np.testing.assert_array_equal(averaged["other"]["w"], 0.5**STEPS)
 
 
-@over(case for case in CASES if case.scheduled)
+@over([MIRROR, DIAGONAL])
 def test_a_schedule_counts_from_zero_as_under_inject_hyperparams(case):
     schedule = optax.linear_schedule(0.0, RATE, 2)
     ends = []
@@ -167,11 +169,11 @@ def test_a_schedule_counts_from_zero_as_under_inject_hyperparams(case):
     assert loss(ends[0], **BATCH) < loss(START, **BATCH)
 
 
-@over(case for case in CASES if not case.evaluates)
+@over([MIRROR, KRONECKER, FIXED])
 def test_linen_train_state(case):
     model = nn.Dense(2)
 
-    @jax.jit
+    @quick_jit
     def step(train):
         def fun(params):
             return jnp.mean((train.apply_fn({"params": params}, INPUTS) - TARGETS) ** 2)
@@ -185,7 +187,7 @@ def test_linen_train_state(case):
     assert_matches_bare(case, train.params, ja.eval_params(train.opt_state, train.params))
 
 
-@over(CASES)
+@over(MAIN)
 def test_nnx_optimizer(case):
     inits = {f"{name}_init": lambda *_, x=x: jnp.asarray(x) for name, x in START.items()}
     model = nnx.Linear(2, 2, rngs=nnx.Rngs(0), **inits)
@@ -215,7 +217,7 @@ class Affine(eqx.Module):
         return self.activation(inputs @ self.kernel + self.bias)
 
 
-@over(CASES)
+@over(MAIN)
 def test_equinox_module(case):
     model, optimizer = Affine(**START, activation=jnp.positive), case.make(RATE)
 
@@ -257,7 +259,7 @@ def test_a_donated_bfloat16_loop_traces_once_and_adds_up_steps_below_its_precisi
     def fun(params):
         return sum(jnp.sum((x - 8.5) ** 2) for x in jax.tree.leaves(params)) / 2
 
-    @partial(jax.jit, donate_argnums=(0, 1))
+    @partial(quick_jit, donate_argnums=(0, 1))
     def step(params, state):
         traces.append(None)
         value, grads = jax.value_and_grad(fun)(params)
@@ -312,7 +314,7 @@ def test_no_gradient_makes_the_parameters_non_finite(case, scale):
     chex.assert_tree_all_finite((params, ja.eval_params(state, params)))
 
 
-@over(case for case in CASES if case.scheduled)
+@over([MIRROR, DIAGONAL])
 def test_tree_map_params_finds_the_parts_to_shard_like_the_parameters(case):
     optimizer = case.make(RATE)
     shapes = jax.eval_shape(optimizer.init, START)

@@ -1,6 +1,5 @@
 """Boundaries, overflow and misuse."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -8,17 +7,12 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import methods
+from tests.transformations.loops import replay
 
 
 def push(optimizer, params, grads, steps):
     """The parameters after each update with the same gradient."""
-
-    def step(carry, _):
-        updates, state = optimizer.update(grads, carry[1], carry[0])
-        params = optax.apply_updates(carry[0], updates)
-        return (params, state), params
-
-    return jax.jit(lambda p: jax.lax.scan(step, (p, optimizer.init(p)), length=steps)[1])(params)
+    return replay(optimizer, params, np.tile(grads, (steps, 1)))[0]
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])

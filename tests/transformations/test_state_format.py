@@ -19,10 +19,15 @@ OPTIMIZERS = {
     "descent": ja.to_optax(methods.descent(3)),
     "naive": ja.to_optax(methods.naive(3, 0.1)),
 }
+ADAPTIVE = {
+    "kronecker": ({}, jnp.float32),
+    "diagonal": ({"metric": "diagonal"}, jnp.float32),
+    "kronecker in bfloat16": ({}, jnp.bfloat16),
+}
 
 
-def describe(optimizer):
-    state = jax.eval_shape(optimizer.init, {"w": jnp.ones(3, jnp.float32)})
+def describe(optimizer, params):
+    state = jax.eval_shape(optimizer.init, params)
     leaves = jax.tree.leaves_with_path(state)
     return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
 
@@ -31,4 +36,18 @@ def describe(optimizer):
 def test_state_has_format_1(name):
     pinned = json.loads(Path(__file__).with_name("state_format_1.json").read_text())
 
-    assert describe(OPTIMIZERS[name]) == pinned[name]
+    assert describe(OPTIMIZERS[name], {"w": jnp.ones(3, jnp.float32)}) == pinned[name]
+
+
+def describe_adaptive(name):
+    options, dtype = ADAPTIVE[name]
+    shapes = {"bias": (3,), "kernel": (3, 3, 4, 8), "scalar": (), "table": (2000, 4)}
+    params = {key: jax.ShapeDtypeStruct(shape, dtype) for key, shape in shapes.items()}
+    return describe(ja.adaptive_mirror_descent(0.1, **options), params)
+
+
+@pytest.mark.parametrize("name", ADAPTIVE)
+def test_adaptive_state_has_format_1(name):
+    pinned = json.loads(Path(__file__).with_name("adaptive_format_1.json").read_text())
+
+    assert describe_adaptive(name) == pinned[name]

@@ -1,0 +1,114 @@
+"""The eigenbases of a gradient's covariances along its axes, as in SOAP (Vyas et al., 2024)."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jax_accel.numerics import tiny
+
+# A covariance may have this many times the entries of its parameter...
+_MAX_ENTRIES_RATIO = 16
+# ...or be of this size, whatever the parameter's.
+_SMALL_SIZE = 128
+
+
+class Factor(NamedTuple):
+    """A running covariance along one axis, and its eigenvectors as of the last refresh."""
+
+    covariance: Array
+    basis: Array
+
+
+Factors = tuple[Factor, ...]
+
+
+class Folding(NamedTuple):
+    """A parameter's shape with neighbouring axes merged, and those of them that have a factor."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+def fold(shape: Sequence[int], max_size: int) -> Folding:
+    """The most nearly square matrix, with a side that is too long for a factor split again.
+
+    This finds the inputs and outputs of usual convolution and attention kernels, without names.
+    """
+    limit = min(max_size, max(_SMALL_SIZE, math.isqrt(_MAX_ENTRIES_RATIO * math.prod(shape))))
+
+    def split(sides: list[int]) -> tuple[int, ...]:
+        if len(sides) < 2:
+            return tuple(sides)
+        cuts = [(sides[:cut], sides[cut:]) for cut in range(1, len(sides))]
+        first, second = min(cuts, key=lambda halves: max(map(math.prod, halves)))
+        return merge(first) + merge(second)
+
+    def merge(sides: list[int]) -> tuple[int, ...]:
+        return (math.prod(sides),) if math.prod(sides) <= limit else split(sides)
+
+    if 0 in shape:
+        return Folding((0,), ())
+    sides = split([side for side in shape if side > 1])
+    return Folding(sides, tuple(axis for axis, side in enumerate(sides) if side <= limit))
+
+
+def no_history(folding: Folding, like: Array) -> Factors:
+    sizes = [folding.shape[axis] for axis in folding.axes]
+    return tuple(Factor(jnp.zeros((n, n), like.dtype), jnp.eye(n, dtype=like.dtype)) for n in sizes)
+
+
+def _along_axes(folding: Folding, matrices: list[Array], x: Array) -> Array:
+    """`x` with each matrix applied along its axis."""
+    folded = x.reshape(folding.shape)
+    for axis, matrix in zip(folding.axes, matrices, strict=True):
+        if axis == folded.ndim - 1:
+            folded = folded @ matrix.T
+        else:
+            folded = jnp.moveaxis(jnp.tensordot(matrix, folded, (1, axis)), 0, axis)
+    return folded.reshape(x.shape)
+
+
+def to_eigenbasis(folding: Folding, factors: Factors, x: Array) -> Array:
+    return _along_axes(folding, [factor.basis.conj().T for factor in factors], x)
+
+
+def from_eigenbasis(folding: Folding, factors: Factors, x: Array) -> Array:
+    return _along_axes(folding, [factor.basis for factor in factors], x)
+
+
+def observe(folding: Folding, factors: Factors, grad: Array, share: Array) -> Factors:
+    """Mix `grad` into the covariances, at unit length, so that no one batch takes them over."""
+    unit = grad.reshape(folding.shape) / (jnp.linalg.vector_norm(grad) + tiny(grad) ** 0.5)
+
+    def one(axis: int, factor: Factor) -> Factor:
+        others = [other for other in range(unit.ndim) if other != axis]
+        sample = jnp.tensordot(unit, unit.conj(), (others, others))
+        mixed = optax.incremental_update(sample, factor.covariance, share.astype(sample.dtype))
+        return Factor(mixed, factor.basis)
+
+    return tuple(map(one, folding.axes, factors))
+
+
+def refresh(
+    foldings: list[Folding], factors: list[Factors], moments: list[Array]
+) -> tuple[list[Factors], list[Array]]:
+    """New eigenvectors for every parameter, and its mean squares carried over to them."""
+    all_factors, all_moments, previous = [], [], jnp.zeros((), jnp.float32)
+    for folding, old, moment in zip(foldings, factors, moments, strict=True):
+        new, overlaps = [], []
+        for covariance, basis in old:
+            # Each decomposition waits for the one before. Batched LAPACK calls that run side by
+            # side can take every thread of a small pool, and then wait for ever for a free one.
+            vectors = jnp.linalg.eigh(covariance + 0 * previous, symmetrize_input=False)[1]
+            vectors = jnp.where(jnp.all(jnp.isfinite(vectors)), vectors, basis)
+            previous = vectors[0, 0].real.astype(jnp.float32)
+            new.append(Factor(covariance, vectors))
+            # Exact if the old coordinates are uncorrelated; it needs no order of the eigenvectors.
+            overlaps.append(jnp.abs(vectors.conj().T @ basis) ** 2)
+        all_factors.append(tuple(new))
+        all_moments.append(_along_axes(folding, overlaps, moment))
+    return all_factors, all_moments

@@ -1,0 +1,225 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.extend.core import Var
+
+import jax_accel as ja
+from jax_accel.models.cost import equations
+from jax_accel.transformations import kronecker
+from tests.transformations.loops import quick_jit, replay
+
+METRICS = pytest.mark.parametrize("metric", ["kronecker", "diagonal"])
+
+
+def three_sequences(start, directions, rate, weight_decay=0.0):
+    """The scheme as it is documented, with the default constants and an explicit weighted mean."""
+    x, mirror, mirrors, history = start, start, [start], []
+    for k, direction in enumerate(directions, 1):
+        mirror = mirror - rate * min(k / 20, 1) * (direction + weight_decay * x)
+        mirrors.append(mirror)
+        y = np.average(mirrors, axis=0, weights=[math.comb(i + 3, 3) for i in range(k + 1)])
+        x = 0.2 * mirror + 0.8 * y
+        history.append((x, y))
+    return np.swapaxes(history, 0, 1)
+
+
+def test_diagonal_metric_follows_the_documented_scheme_and_decays_where_the_mask_says():
+    rng = np.random.default_rng(0)
+    start, grads, moment, directions = rng.normal(size=3), rng.normal(size=(40, 3)), 0, []
+    for k, grad in enumerate(grads, 1):
+        moment += max(0.05, 1 / k) * (grad**2 - moment)
+        directions.append(grad / np.sqrt(moment))
+    optimizer = ja.adaptive_mirror_descent(
+        0.1, metric="diagonal", weight_decay=0.5, mask=lambda params: (True, False)
+    )
+
+    queries, iterates = replay(optimizer, (start, start), (grads, grads))
+
+    for query, iterate, weight_decay in zip(queries, iterates, (0.5, 0), strict=True):
+        expected = three_sequences(start, directions, 0.1, weight_decay)
+        np.testing.assert_allclose((query, iterate), expected, atol=1e-6)
+
+
+def test_kronecker_metric_matches_one_dense_rotation_of_the_flattened_complex_kernel():
+    rng = np.random.default_rng(0)
+    grads = rng.normal(size=(25, 4, 3)) + 1j * rng.normal(size=(25, 4, 3))
+    rows, columns, moment, basis, directions = 0, 0, np.zeros(12), np.eye(12), []
+    for k, grad in enumerate(grads, 1):
+        unit = grad / np.linalg.norm(grad)
+        rows, columns = rows + unit @ unit.conj().T, columns + unit.T @ unit.conj()
+        if k < 10 or k % 10 == 0:
+            old, basis = basis, np.kron(np.linalg.eigh(rows)[1], np.linalg.eigh(columns)[1])
+            moment = np.diag(basis.conj().T @ (old * moment) @ old.conj().T @ basis).real
+        rotated = basis.conj().T @ grad.ravel()
+        moment = moment + max(0.05, 1 / k) * (np.abs(rotated) ** 2 - moment)
+        directions.append(basis @ (rotated / np.sqrt(moment + 1e-8 * moment.mean())))
+    start = np.zeros((2, 2, 1, 3), complex)
+
+    actual = replay(ja.adaptive_mirror_descent(0.1), start, grads.reshape(25, *start.shape))
+
+    expected = three_sequences(start.ravel(), directions, 0.1)
+    np.testing.assert_allclose(np.reshape(actual, expected.shape), expected, atol=1e-6)
+
+
+def test_kronecker_metric_undoes_correlations_that_stall_the_diagonal_one():
+    rng = np.random.default_rng(0)
+    left, right = (
+        np.geomspace(1, 0.03, n)[:, None] * np.linalg.qr(rng.normal(size=(n, n)))[0] for n in (6, 4)
+    )
+    solution, noise = rng.normal(size=(6, 4)), 1e-4 * rng.normal(size=(300, 6, 4))
+
+    def error(metric):
+        optimizer = ja.adaptive_mirror_descent(0.1, metric=metric)
+
+        def step(carry, noise):
+            w, state = carry
+            grad = left.T @ (left @ (w - solution) @ right.T + noise) @ right
+            updates, state = optimizer.update(grad, state, w)
+            return (w + updates, state), None
+
+        w, state = quick_jit(lambda w: jax.lax.scan(step, (w, optimizer.init(w)), noise)[0])(
+            0 * solution
+        )
+        return np.linalg.norm(ja.eval_params(state, w) - solution)
+
+    assert error("kronecker") < error("diagonal") / 10
+
+
+@METRICS
+def test_scale_outliers_and_zeros_in_float32(metric):
+    rng = np.random.default_rng(0)
+    plain = (1 + 0.3 * rng.normal(size=(300, 4, 3))).astype(np.float32)
+    plain[:, 0] = 0  # a row of an embedding that no batch uses
+    spiked, broken = plain.copy(), plain.copy()
+    spiked[30] *= np.float32(1e38)
+    broken[0, 1], broken[30, 2] = np.inf, np.nan
+    lanes = np.stack([plain, 1e-12 * plain, 1e12 * plain, 1e30 * plain, spiked, broken, 0 * plain])
+    optimizer = ja.adaptive_mirror_descent(0.01, metric=metric)
+    mapped = optax.GradientTransformation(*map(jax.vmap, optimizer))
+
+    def run(grads):
+        def step(carry, grad):
+            updates, state = mapped.update(grad, carry[1], carry[0])
+            return (carry[0] + updates, state), updates
+
+        start = jnp.zeros_like(grads[0])
+        return jax.lax.scan(step, (start, mapped.init(start)), grads)[1]
+
+    updates = np.asarray(quick_jit(run)(lanes.swapaxes(0, 1)))
+
+    assert np.abs(updates).max() < 0.01 / math.sqrt(0.05)
+    # At the end, every lane with a gradient moves downhill at the pace of the plain one.
+    pace = updates[-50:, :, 1:].mean(axis=(0, 2, 3))
+    assert np.all(pace[:-1] < -0.001)
+    np.testing.assert_allclose(pace[[1, 2, 4, 5]], pace[0], rtol=0.05)
+    np.testing.assert_array_equal(updates[:, -1], 0)
+    assert np.abs(updates[:, 0, 0].sum(axis=0)).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes"),
+    [
+        ((), []),
+        ((1, 1), []),
+        ((0, 3), []),
+        ((100,), [100]),
+        ((768,), []),
+        ((1000, 2), [2]),
+        ((50_000, 768), [768]),
+        ((4096, 4096), []),
+        ((512, 8, 64), [512, 512]),
+        ((8, 64, 512), [512, 512]),
+        ((3, 3, 64, 128), [576, 128]),
+        ((3, 3, 512, 512), [9, 512, 512]),
+    ],
+)
+def test_factors_follow_the_axes_of_usual_layers_and_stay_bounded(shape, sizes):
+    optimizer, params = ja.adaptive_mirror_descent(0.1), jax.ShapeDtypeStruct(shape, np.float32)
+
+    state = jax.eval_shape(optimizer.init, params)
+
+    assert [len(factor.basis) for factor in state.factors] == sizes
+
+
+def test_rotation_of_three_axes_with_one_too_long_for_a_factor():
+    rng = np.random.default_rng(0)
+    x, bases = rng.normal(size=(3, 5, 4)), [rng.normal(size=(n, n)) for n in (3, 4)]
+    factors = tuple(kronecker.Factor(None, basis) for basis in bases)
+
+    rotated = kronecker.to_eigenbasis(kronecker.fold(x.shape, 4), factors, x)
+
+    np.testing.assert_allclose(rotated, np.einsum("ijk,ia,kb->ajb", x, *bases))
+
+
+def test_every_decomposition_depends_on_the_one_before():
+    """Independent LAPACK calls can deadlock under `vmap` on a machine with few cores."""
+    optimizer, params = ja.adaptive_mirror_descent(0.1), [np.ones((2, 3)), 1.0, np.ones(4)]
+    jaxpr = jax.make_jaxpr(lambda p: optimizer.update(p, optimizer.init(p), p))(params).jaxpr
+    (loop,) = (equation for equation in jaxpr.eqns if equation.primitive.name == "while")
+
+    waits, depths = {}, []
+    for equation in loop.params["body_jaxpr"].eqns:
+        depth = max((waits.get(v, 0) for v in equation.invars if isinstance(v, Var)), default=0)
+        inner = equations(equation.params["jaxpr"].jaxpr) if "jaxpr" in equation.params else []
+        if any(each.primitive.name == "eigh" for each, _ in inner):
+            depths.append(depth := depth + 1)
+        waits.update(dict.fromkeys(equation.outvars, depth))
+
+    assert depths == [1, 2, 3]
+
+
+def test_diagonal_update_needs_no_scratch_copy_of_the_parameters():
+    optimizer = ja.adaptive_mirror_descent(0.1, metric="diagonal", weight_decay=0.1)
+    params = jax.ShapeDtypeStruct((100_000,), np.float32)
+
+    def step(params, state, grads):
+        updates, state = optimizer.update(grads, state, params)
+        return optax.apply_updates(params, updates), state
+
+    lowered = quick_jit(step, donate_argnums=(0, 1)).lower(
+        params, jax.eval_shape(optimizer.init, params), params
+    )
+
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < params.size
+
+
+def test_inject_hyperparams_with_structural_arguments_and_bfloat16():
+    inject = optax.inject_hyperparams(ja.adaptive_mirror_descent, ("mask", "max_factor_size"))
+    # In bfloat16, 0.999 is 1.
+    optimizer = inject(0.1, decay=0.999, weight_decay=0.1, mask=lambda _: True, max_factor_size=1)
+
+    queries, _ = replay(optimizer, jnp.ones(2, jnp.bfloat16), jnp.ones((30, 2), jnp.bfloat16))
+
+    assert np.all(queries[-1] < 0.5)
+    with pytest.raises(TypeError, match="static_args='max_factor_size'"):
+        optax.inject_hyperparams(ja.adaptive_mirror_descent)(0.1, max_factor_size=8).init(1.0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"learning_rate": -1}, "learning_rate"),
+        ({"metric": "full"}, "'kronecker' or 'diagonal'"),
+        ({"weight_decay": -0.1}, "weight_decay"),
+        ({"momentum": 1}, "momentum must be below 1"),
+        ({"decay": 1.5}, "decay must be at most 1"),
+        ({"warmup_steps": np.nan}, "warmup_steps"),
+        ({"max_factor_size": 0}, "max_factor_size"),
+        ({"metric": "diagonal", "max_factor_size": 8}, "has no factors"),
+    ],
+)
+def test_bad_configuration_names_its_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        ja.adaptive_mirror_descent(**{"learning_rate": 0.1, **options})
+
+
+def test_a_state_from_another_metric_is_refused():
+    x = np.ones(2)
+    state = ja.adaptive_mirror_descent(0.1, metric="diagonal").init(x)
+
+    with pytest.raises(ValueError, match="another `metric`"):
+        ja.adaptive_mirror_descent(0.1).update(x, state, x)
