@@ -10,6 +10,7 @@ from jax_accel.driver.result import Result, Status
 from jax_accel.driver.stepper import Stepper
 from jax_accel.models.taylor import taylor
 from jax_accel.transformations.adapter import to_optax
+from jax_accel.transformations.adaptive import adaptive_mirror_descent
 from jax_accel.transformations.evaluation import eval_params
 from jax_accel.transformations.mirror_descent import accelerated_mirror_descent
 
@@ -22,6 +23,7 @@ __all__ = [
     "Status",
     "Stepper",
     "accelerated_mirror_descent",
+    "adaptive_mirror_descent",
     "eval_params",
     "geometry",
     "methods",
