@@ -131,7 +131,8 @@ def peers(case):
             )
     if kind in ("box", "positive", "l1", "simplex") and case.x0.size <= MAX_SLSQP_SIZE:
         found["scipy SLSQP"] = _scipy(case, "SLSQP")
-    return found
+    # The likeliest winners go first, so that the search for the others' steps ends early.
+    return dict(sorted(found.items(), key=lambda peer: "L-BFGS-B" not in peer[0]))
 
 
 def accbpg_peers(case):

@@ -204,6 +204,35 @@ def tomography(rng):
     return Case(fun, np.eye(16) / 16, (probes, counts / counts.sum()), "spectraplex")
 
 
+def sparse_classifier(rng):
+    features = correlated(rng, 1500, 800, 0.5) * rng.lognormal(0, 0.5, 800)
+    labels = np.sign(features[:, ::40] @ rng.normal(size=20) + rng.normal(size=1500))
+    return Case(logistic_loss, np.zeros(800), (features, labels, 0.0), "l1", 0.004)
+
+
+def mixture_weights(rng):
+    samples = np.concatenate([rng.normal(-2, 1, 1200), rng.normal(1.5, 1.3, 800)])
+    likelihoods = np.exp(-((samples[:, None] - np.linspace(-6, 6, 60)) ** 2) / 2)
+    return on_simplex(negative_growth, 60, likelihoods)
+
+
+def bounded_control(rng):
+    def fun(forces, goal):
+        positions = jnp.cumsum(jnp.cumsum(forces)) / 400
+        return jnp.mean(jnp.sqrt(1 + (positions - goal) ** 2)) + 0.02 * jnp.mean(forces**2)
+
+    return Case(fun, np.zeros(200), (3 * np.sin(np.linspace(0, 9, 200)),), "box", (-1.0, 1.0))
+
+
+def inpainting(rng):
+    def fun(x, seen, noisy):
+        edges = jnp.diff(x, axis=0)[:, 1:] ** 2 + jnp.diff(x, axis=1)[1:] ** 2
+        return jnp.sum(seen * (x - noisy) ** 2) / 2 + 0.05 * jnp.sum(jnp.sqrt(edges + 1e-2))
+
+    arrays = 1.0 * (rng.random((128, 128)) < 0.3), picture(rng, 128, 0.1)
+    return Case(fun, np.full((128, 128), 0.5), arrays, "box", (0.0, 1.0))
+
+
 def _named(*builders):
     return {build.__name__: build for build in builders}
 
@@ -214,7 +243,8 @@ TUNED = _named(
     *(svm_dual, obstacle, bounded_logistic, poisson_dense, poisson_deblurring, group_lasso),
     *(ball_logistic, low_rank_completion, tomography),
 )
-HELD_OUT = {}
+# These were first run after the method was fixed.
+HELD_OUT = _named(sparse_classifier, mixture_weights, bounded_control, inpainting)
 
 
 def cases(data: Path | None, only: list[str]) -> Iterator[tuple[str, Case]]:

@@ -78,7 +78,11 @@ def floating(x0: PyTree) -> PyTree:
     return jax.tree.map(convert, x0, is_leaf=lambda x: isinstance(x, eqx.Module) or is_numbers(x))
 
 
-def split_start(tree: PyTree) -> tuple[list[Any], Skeleton]:
-    """Only arrays are traced, so that a module's Python floats come back as they were."""
-    leaves, structure = jax.tree.flatten(floating(tree))
+def split_arrays(tree: PyTree) -> tuple[list[Any], Skeleton]:
+    """Only arrays are traced, so that Python floats come back as they were."""
+    leaves, structure = jax.tree.flatten(tree)
     return _split(leaves, structure, [isinstance(x, _ARRAYS) for x in leaves])
+
+
+def split_start(tree: PyTree) -> tuple[list[Any], Skeleton]:
+    return split_arrays(floating(tree))

@@ -68,11 +68,18 @@ class Verdict(NamedTuple):
 
 
 def audit(
-    problem: Problem, point: Point, start: Point, tol: Array, steps: Array, active: Array
+    problem: Problem,
+    point: Point,
+    start: Point,
+    tol: Array,
+    steps: Array,
+    strikes: Array,
+    active: Array,
 ) -> Verdict:
     """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort.
 
-    A `vmap` lane that is not `active` skips the inner loops.
+    Each of the `strikes`, an audit in a row that saw no progress, is evidence that the gradient's
+    rounding error is larger than measured, and doubles the allowance for it. A `vmap` lane that is not `active` skips the inner loops.
     """
     chart, product, balance, counts = local_model(problem, point)
     here, size, eps = chart.point, chart.size, epsilon(point.x)
@@ -108,7 +115,7 @@ def audit(
     descent = -balance.precondition(balanced_grad)
     decrement = jnp.maximum(-balanced_grad @ newton.x, -balanced_grad @ descent)
     step = jnp.where(jnp.any(newton.x != 0), newton.x, descent) / scale
-    quiet = jnp.abs(here.grad) <= grad_error
+    quiet = jnp.abs(here.grad) <= grad_error * 2 ** strikes.astype(size.dtype)
     step = jnp.clip(jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit), -unit, unit)
 
     # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also

@@ -200,7 +200,7 @@ class Loop:
             audited &= steps < pause  # an audit may take a step, so it opens the next call
         verdict = when(
             audited,
-            lambda _: audit(problem, point, start, self._required, steps, audited),
+            lambda _: audit(problem, point, start, self._required, steps, tally.strikes, audited),
             Verdict.skipped(problem, point),
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))

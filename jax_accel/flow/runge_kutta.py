@@ -1,4 +1,4 @@
-"""The default solver: DOP853 (Hairer, Nørsett and Wanner), from SciPy's coefficients.
+"""The default solver: DOP853 (Hairer, Nørsett and Wanner).
 
 Between its steps it is accurate to order 7. Diffrax's `Dopri8` loses so much there that it needs
 twice the steps to match, and `Tsit5` needs more gradients than either.
@@ -10,22 +10,11 @@ import diffrax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.integrate import DOP853
 
-# Stage 12 is the slope at the step's end, and the three after it serve only to interpolate.
-_STAGES, _END = 16, 12
+from jax_accel.flow.tableau import COUPLING, END, ERROR, INTERPOLATION, NODES, STAGES
 
-
-def _widened(weights: np.ndarray) -> np.ndarray:
-    weights = np.atleast_2d(weights)
-    return np.pad(weights, ((0, 0), (0, _STAGES - weights.shape[1])))
-
-
-_COUPLING = np.vstack([_widened(DOP853.A), _widened(DOP853.B), DOP853.A_EXTRA])
-_NODES = np.concatenate([DOP853.C, [1], DOP853.C_EXTRA])
-_ERROR = _widened(DOP853.E5)[0]
-_WHOLE, _FIRST, _LAST = _COUPLING[_END], np.eye(_STAGES)[0], np.eye(_STAGES)[_END]
-_DENSE = np.vstack([_WHOLE, _FIRST - _WHOLE, 2 * _WHOLE - _FIRST - _LAST, DOP853.D])
+_WHOLE, _FIRST, _LAST = COUPLING[END], np.eye(STAGES)[0], np.eye(STAGES)[END]
+_DENSE = np.vstack([_WHOLE, _FIRST - _WHOLE, 2 * _WHOLE - _FIRST - _LAST, INTERPOLATION])
 
 
 def _combine(weights: Any, slopes: Array) -> Array:
@@ -73,14 +62,14 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
         span = t1 - t0
 
         def stage(index: Array, slopes: Array) -> Array:
-            t = t0 + span * jnp.asarray(_NODES, y0.dtype)[index]
-            y = y0 + span * _combine(jnp.asarray(_COUPLING, y0.dtype)[index], slopes)
+            t = t0 + span * jnp.asarray(NODES, y0.dtype)[index]
+            y = y0 + span * _combine(jnp.asarray(COUPLING, y0.dtype)[index], slopes)
             return lax.dynamic_update_index_in_dim(slopes, terms.vf(t, y, args), index, 0)
 
-        slopes = jnp.zeros((_STAGES, *y0.shape), y0.dtype).at[0].set(solver_state)
-        slopes = lax.fori_loop(1, _STAGES, stage, slopes)
+        slopes = jnp.zeros((STAGES, *y0.shape), y0.dtype).at[0].set(solver_state)
+        slopes = lax.fori_loop(1, STAGES, stage, slopes)
         # The weights are large and cancel, so they act on the slopes' changes.
-        sums = span * _combine(np.vstack([_DENSE, _ERROR]), slopes - solver_state)
+        sums = span * _combine(np.vstack([_DENSE, ERROR]), slopes - solver_state)
         dense = sums[:-1].at[0].add(span * solver_state)
         info = {"start": y0, "terms": dense}
-        return y0 + dense[0], sums[-1], info, slopes[_END], diffrax.RESULTS.successful
+        return y0 + dense[0], sums[-1], info, slopes[END], diffrax.RESULTS.successful

@@ -10,6 +10,7 @@ from jax import Array
 
 from jax_accel.driver.result import Status
 from jax_accel.driver.stepper import Stepper, StepperState
+from jax_accel.inputs import Skeleton, split_arrays
 from jax_accel.protocols import Method
 from jax_accel.types import PyTree
 
@@ -18,6 +19,12 @@ _RESULTS = {
     Status.NONFINITE: optimistix.RESULTS.nonfinite,
     Status.NO_MINIMIZER: optimistix.RESULTS.nonlinear_divergence,
 }
+
+
+def _call(y: PyTree, arrays: list[Array], rest: Skeleton) -> Any:
+    # Optimistix has already traced `fn`, with the Python numbers in `args` as constants.
+    fn, args = rest.fill(arrays)
+    return fn(y, args)
 
 
 class Minimiser(optimistix.AbstractMinimiser):
@@ -30,8 +37,8 @@ class Minimiser(optimistix.AbstractMinimiser):
         rtol: `minimize`'s `tol`.
 
     >>> import jax.numpy as jnp, optimistix
-    >>> solution = optimistix.minimise(lambda y, c: jnp.cosh(y - c), Minimiser(), jnp.zeros(()), 2.0)
-    >>> print(solution.value.round(3))
+    >>> fun = lambda y, center: jnp.cosh(y - center)
+    >>> print(optimistix.minimise(fun, Minimiser(), jnp.zeros(()), 2.0).value.round(3))
     2.0
     """
 
@@ -42,7 +49,9 @@ class Minimiser(optimistix.AbstractMinimiser):
     norm: ClassVar[Callable[[PyTree], Array]] = staticmethod(optimistix.max_norm)  # type: ignore[misc]
 
     def _stepper(self, fn: Callable[..., Any], args: PyTree) -> Stepper:
-        return Stepper(fn, (args,), method=self.method, tol=self.rtol, has_aux=True)
+        return Stepper(
+            _call, split_arrays((fn, args)), method=self.method, tol=self.rtol, has_aux=True
+        )
 
     def init(  # type: ignore[override]
         self,

@@ -14,7 +14,10 @@ def dense_balance(hessian: Array) -> Array:
     """The root of the diagonal if the matrix is convex, raised where other entries dominate."""
     scale = nonzero(jnp.sqrt(jnp.abs(jnp.diag(hessian))))
     peaks = jnp.max(jnp.abs(hessian) / scale[:, None] / scale, axis=1)
-    return scale * jnp.sqrt(peaks)
+    # A diagonal that is all but zero, as at a saddle, says nothing about the variables' units.
+    return jnp.where(
+        peaks > 1e4, jnp.sqrt(jnp.max(jnp.abs(hessian), axis=1)), scale * jnp.sqrt(peaks)
+    )
 
 
 def probed_balance(product: VectorMap, scale: Array) -> Array:

@@ -60,13 +60,12 @@ def plant_on_simplex(rng, size, dtype):
     return x0, tuple(args), {"geometry": Simplex()}, force > 1e-2
 
 
-# Newton steps; secant steps with a bought Hessian; a matrix-free audit.
+# Newton steps, and secant steps with a bought Hessian.
 @pytest.mark.parametrize(
     ("plant", "size", "dtype"),
     [
         (plant_in_box, 4, np.float32),
         (plant_in_box, 80, np.float64),
-        (plant_in_box, 260, np.float32),
         (plant_on_simplex, 4, np.float64),
         (plant_on_simplex, 80, np.float32),
     ],
@@ -195,6 +194,24 @@ def test_gap_bounds_the_error_and_derivatives_follow_the_face_of_the_simplex():
     np.testing.assert_allclose(jacobian, [[0.5, -0.5, 0], [-0.5, 0.5, 0], [0, 0, 0]], atol=1e-13)
     assert exact.gap < 1e-15
     assert rough.fun - exact.fun <= rough.gap + 1e-15
+
+
+def test_a_large_problem_is_solved_and_differentiated_without_a_matrix():
+    signal = np.sin(np.linspace(0, 20, 1100))
+
+    def rough(x, height):
+        return jnp.sum((x - height * signal) ** 2 + jnp.diff(x, append=0) ** 2) / 2
+
+    def solve(height):
+        result = ja.minimize(rough, np.zeros(1100), height, geometry=Box(0))
+        return result.x @ signal, result
+
+    (overlap, result), slope = jax.value_and_grad(solve, has_aux=True)(2.0)
+
+    grad = jax.grad(rough)(result.x, 2.0)
+    assert result.success
+    assert np.abs(np.minimum(result.x, grad)).max() < 1e-13
+    np.testing.assert_allclose(slope, overlap / 2, rtol=1e-11)  # the solution scales with the data
 
 
 def entropic(x, cost, coupling, solution):

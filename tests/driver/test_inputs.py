@@ -161,7 +161,7 @@ def test_new_data_does_not_trace_or_compile_again():
         ({"method": "BFGS"}, TypeError, "jax_accel.methods"),
         ({"geometry": ja.geometry.Simplex}, TypeError, "must be an instance"),
         (
-            {"method": ja.methods.descent(3), "geometry": ja.geometry.Simplex()},
+            {"method": ja.methods.descent(4), "geometry": ja.geometry.Simplex()},
             ValueError,
             "order 2",
         ),

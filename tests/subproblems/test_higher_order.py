@@ -7,6 +7,7 @@ import pytest
 import scipy.optimize
 
 from jax_accel.models.objective import Objective
+from jax_accel.protocols import Problem
 from jax_accel.steps.taylor import TaylorModel
 
 
@@ -21,12 +22,12 @@ def test_step_matches_brute_force_on_the_explicit_polynomial(order, solver):
     @jax.jit
     def minimize(weight):
         objective = Objective(lambda x: jnp.sum(jnp.exp(rows @ x)), jnp.zeros(3))
-        return TaylorModel(objective, objective.evaluate(jnp.zeros(3)), order, solver).minimize(
-            weight
-        )
+        return TaylorModel(
+            Problem(objective), objective.evaluate(jnp.zeros(3)), order, solver
+        ).minimize(weight)
 
     for weight in 10.0, 300.0, 1e6:
-        step, value, _ = minimize(weight)
+        step, value, *_ = minimize(weight)
 
         expected = scipy.optimize.minimize(
             model, np.zeros(3), (weight,), method="Nelder-Mead", tol=1e-12
