@@ -24,7 +24,11 @@ def hoist(fun: Callable[..., T], *arrays: Array) -> tuple[Callable[..., T], list
     return pure, list(closed.consts)
 
 
-def without_derivatives(fun: Callable[[], T]) -> T:
-    """`fun()`, with nothing inside it differentiated, so that it may hold any loop."""
+def without_derivatives(fun: Callable[[], T], wrap: Callable = lambda pure: pure) -> T:
+    """`fun()`, with nothing inside it differentiated, so that it may hold any loop.
+
+    `wrap` transforms it first, as a function of the arrays that it closes over.
+    """
     pure, closed_over = hoist(fun)
+    pure = wrap(pure)
     return pure(*lax.stop_gradient(closed_over))

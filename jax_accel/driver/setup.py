@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.driver.batching import in_chunks, lanes_per_chunk
 from jax_accel.driver.hoisting import hoist, without_derivatives
 from jax_accel.driver.implicit import attach_derivatives
 from jax_accel.driver.loop import Loop, Outcome, Recording
@@ -18,6 +19,7 @@ from jax_accel.geometry.packed import packed
 from jax_accel.inputs import Skeleton, split_arguments
 from jax_accel.layout import Layout
 from jax_accel.methods import resolve
+from jax_accel.models.cost import cost
 from jax_accel.models.objective import check_scalar
 from jax_accel.protocols import Method, Problem
 from jax_accel.types import PyTree, Scalar
@@ -82,16 +84,16 @@ class Setup:
     def run(self, action: Callable[[Loop], T], max_steps: int, recording: Recording) -> T:
         """`action` of this solve's loop. No derivative passes through it."""
 
+        problem = Problem.of(lambda x: self._pure(x, *self._parameters)[0], self.x0, self._geometry)
+
         def act() -> T:
-            problem = Problem.of(
-                lambda x: self._pure(x, *self._parameters)[0], self.x0, self._geometry
-            )
             method = self._method.for_problem(problem)
             return action(Loop(problem, method, self._tol, max_steps, recording))
 
         # The objective is already traced, so this reaches only the solver's own linear algebra.
         with jax.default_matmul_precision("highest"):
-            return without_derivatives(act)
+            lanes = None if recording.progress else lanes_per_chunk(cost(problem.objective.jaxpr))
+            return without_derivatives(act, lambda f: f if lanes is None else in_chunks(f, lanes))
 
     def arrays(self, x: Array) -> list[Array]:
         """The start's arrays, with the variables among them taken from `x`."""

@@ -1,3 +1,8 @@
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,3 +36,30 @@ def test_sharded_parameters_and_data_are_solved_and_stay_sharded(kind):
     assert result.x["table"].sharding.is_equivalent_to(x0["table"].sharding, 2)
     np.testing.assert_allclose(result.x["table"], center, atol=1e-12)
     np.testing.assert_allclose(result.x["w"], np.linalg.lstsq(features, np.ones(16))[0], atol=1e-12)
+
+
+def test_sharded_data_is_never_gathered():
+    mesh = jax.make_mesh((2,), ("d",), (AxisType.Auto,))
+    features = jax.ShapeDtypeStruct((5002, 70), float, sharding=NamedSharding(mesh, P("d")))
+
+    def fit(features):
+        return ja.minimize(lambda w: jnp.mean(jnp.cosh(features @ w - 1)), np.zeros(70)).x
+
+    program = jax.jit(fit).lower(features).compile().as_text()
+
+    assert "f64[2501,70]" in program
+    assert "[5002" not in program
+
+
+def test_two_processes_share_a_solve():
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        port = str(reserved.getsockname()[1])
+    command = [sys.executable, "-m", "tests.driver.two_processes", port]
+
+    processes = [subprocess.Popen([*command, index], cwd=Path(__file__).parents[2]) for index in "01"]
+
+    try:
+        assert [process.wait(timeout=120) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
