@@ -1,6 +1,7 @@
 """Mirror descent with averaging under a moving metric, for minibatches."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jax_accel.driver.sharding import ExplicitMesh
 from jax_accel.transformations.kronecker import Factors
 from jax_accel.transformations.metric import precondition, start_metric
 from jax_accel.transformations.updates import (
@@ -108,7 +110,8 @@ def adaptive_mirror_descent(
     _check_fraction("momentum", momentum, allow_one=False)
     _check_fraction("decay", decay, allow_one=True)
     max_size = _factor_size(metric, max_factor_size)
-    shrink = optax.add_decayed_weights(weight_decay, mask)
+    idle = isinstance(weight_decay, int | float) and weight_decay == 0
+    shrink = optax.identity() if idle else optax.add_decayed_weights(weight_decay, mask)
 
     def init(params: PyTree) -> AdaptiveState:
         start = widened(params)
@@ -126,8 +129,11 @@ def adaptive_mirror_descent(
         slope, count = descent_slope(updates, params), optax.safe_increment(state.count)
         k = count.astype(float)
         query = widened(params) if state.master is None else state.master
-        direction, moments, factors = precondition(
-            slope, state.moments, state.factors, count, decay, max_size
+        # A covariance of a sharded axis has no natural sharding, so the compiler chooses one.
+        inputs = slope, state.moments, state.factors
+        mesh, scale = ExplicitMesh(inputs), partial(precondition, max_size=max_size)
+        direction, moments, factors = mesh.automatic(scale, mesh.specs(inputs))(
+            *inputs, count, decay
         )
         direction, _ = shrink.update(direction, shrink.init(query), query)
         rate = rate_at(learning_rate, state.count) * k / jnp.maximum(k, warmup_steps)

@@ -79,7 +79,9 @@ def _clipped(x: Array, limit: Scalar) -> Array:
     """`x` within the limit, and with zeros for its non-finite entries."""
     if jnp.iscomplexobj(x):
         return lax.complex(_clipped(x.real, limit), _clipped(x.imag, limit))
-    return jnp.where(jnp.isfinite(x), jnp.clip(x, -limit, limit), 0)
+    # Comparisons, because `clip` and `minimum` take longer, in order to propagate NaN.
+    beyond = jnp.where(jnp.isfinite(x), jnp.where(x > 0, limit, -limit), 0)
+    return jnp.where(jnp.abs(x) < limit, x, beyond)
 
 
 def _scale(
@@ -87,9 +89,10 @@ def _scale(
 ) -> tuple[Array, Array]:
     share = share.astype(moment.dtype)
     grad = kronecker.to_eigenbasis(folding, factors, grad)
-    square = jnp.minimum(jnp.abs(grad) ** 2, _largest_square(grad))
-    square = jnp.where(moment > 0, jnp.minimum(square, _MAX_SURPRISE * moment), square)
-    moment = optax.incremental_update(jnp.where(jnp.isfinite(grad), square, 0), moment, share)
+    square, largest, cap = jnp.abs(grad) ** 2, _largest_square(grad), _MAX_SURPRISE * moment
+    cap = jnp.where((cap > 0) & (cap < largest), cap, largest)
+    square = jnp.where(square < cap, square, jnp.where(jnp.isfinite(grad), cap, 0))
+    moment = optax.incremental_update(square, moment, share)
     floor = tiny(moment) + (_ROTATED_FLOOR * jnp.mean(moment) if factors else 0)
     # No longer than if the square had counted in full.
     scaled = _clipped(grad * lax.rsqrt(moment + floor), lax.rsqrt(share))

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from jax.extend.core import Var
+from jax.sharding import AxisType, PartitionSpec
 
 import jax_accel as ja
 from jax_accel.models.cost import equations
@@ -153,6 +154,20 @@ def test_rotation_of_three_axes_with_one_too_long_for_a_factor():
     rotated = kronecker.to_eigenbasis(kronecker.fold(x.shape, 4), factors, x)
 
     np.testing.assert_allclose(rotated, np.einsum("ijk,ia,kb->ajb", x, *bases))
+
+
+def test_parameters_on_an_explicit_mesh_take_the_same_step_and_stay_sharded():
+    optimizer, grads = ja.adaptive_mirror_descent(0.1), np.array([[1.0, 2], [-3, 5]])
+    left, _, right = np.linalg.svd(grads)
+
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), (AxisType.Explicit,))):
+        sharded = jax.device_put(grads, PartitionSpec("d"))
+        updates = quick_jit(lambda g: optimizer.update(g, optimizer.init(g), g)[0])(sharded)
+
+    # The first direction is the orthogonal factor of the gradient.
+    query, _ = three_sequences(grads, [left @ right], 0.1)
+    assert updates.sharding.is_equivalent_to(sharded.sharding, 2)
+    np.testing.assert_allclose(updates, query[0] - grads, atol=1e-8)
 
 
 def test_every_decomposition_depends_on_the_one_before():
