@@ -20,7 +20,7 @@ def expected_counts(picture, blur):
 
 
 def loss(picture, blur, counts):
-    """The Poisson likelihood, with a smoothed total variation that keeps edges and removes noise."""
+    """The Poisson likelihood, with a smoothed total variation that spares edges."""
     rates = expected_counts(picture, blur)
     edges = jnp.diff(picture, axis=0)[:, 1:] ** 2 + jnp.diff(picture, axis=1)[1:] ** 2
     return jnp.sum(rates - counts * jnp.log(rates)) + 0.02 * jnp.sum(jnp.sqrt(edges + 25))

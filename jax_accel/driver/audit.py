@@ -32,6 +32,8 @@ from jax_accel.types import Counts, Point
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
+# Following a curved ravine takes more steps than this.
+_CRAWL = 50
 # Curvature that overstates a change in slope by this factor belongs to a barrier.
 _MISJUDGED = 1e3
 
@@ -79,7 +81,9 @@ def audit(
     """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort.
 
     Each of the `strikes`, an audit in a row that saw no progress, is evidence that the gradient's
-    rounding error is larger than measured, and doubles the allowance for it. A `vmap` lane that is not `active` skips the inner loops.
+    rounding error is larger than measured, and doubles the allowance for it.
+
+    A `vmap` lane that is not `active` skips the inner loops.
     """
     chart, product, balance, counts = local_model(problem, point)
     here, size, eps = chart.point, chart.size, epsilon(point.x)
@@ -136,9 +140,16 @@ def audit(
     collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
     # Along a flat direction, the chart's own rounding passes for a slope.
     spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
-    stationary = within_tol | (rounding.interior & jnp.all(quiet) & (spent | collapsed))
+    # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
+    drop = here.value - at_step.value
+    descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
+    descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
+    at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
+    stationary = within_tol | at_floor
     stationary &= ~jnp.any(stranded)
-    noise = 8 * noise + value_noise(here.value)
+    noise = 8 * jnp.where(descending, jnp.minimum(noise, drop / 16), noise) + value_noise(
+        here.value
+    )
     newton_helps = (~stationary | (used > 1 / 4)) & (change(here, at_step, noise) < 0)
 
     travel = here.x - start.x
@@ -168,6 +179,13 @@ def audit(
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(rounding.unmodelled & (eps * growth > 1))
     asymptote |= line.level & jnp.any(rounding.unmodelled & (growth > _FAR**0.5))
+    # In a ravine that narrows for ever, the last digits of one variable come to hide the slope of
+    # another, which has grown and is still far from pinned down.
+    hidden = rounding.unmodelled & (rounding.grad <= 16 * eps * rounding.stiffness) & (growth > 16)
+    hidden &= jnp.all(doubt.direction == 0) & (steps > _CRAWL)
+    asymptote |= (
+        stationary & ~within_tol & jnp.any(hidden & (jnp.abs(step) > eps ** (1 / 3) * size))
+    )
     asymptote |= ~line.level & follows_ravine(doubt.direction * scale, growth > _FAR)
     refuted = line.lower | asymptote | plateau | (doubt.negative & line.cramped)
     products = 2 * NOISE_PROBES + newton.products + doubt.products if balance.factor is None else 0

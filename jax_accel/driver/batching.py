@@ -20,6 +20,7 @@ def lanes_per_chunk(gradient_cost: float) -> int | None:
     if jax.default_backend() != "cpu" or jax.device_count() > 1:
         return None
     import os
+
     return int(os.environ.get("CH", 0)) or None
 
 
@@ -35,7 +36,9 @@ def in_chunks(fun: Callable[..., T], lanes: int) -> Callable[..., T]:
 
         def chunk(start: Array) -> T:
             pairs = zip(arrays, batched, strict=True)
-            return mapped(*(lax.dynamic_slice_in_dim(x, start, width) if b else x for x, b in pairs))
+            return mapped(
+                *(lax.dynamic_slice_in_dim(x, start, width) if b else x for x, b in pairs)
+            )
 
         def joined(parts: Array) -> Array:
             # The last chunk overlaps the one before it, so that all have one shape.

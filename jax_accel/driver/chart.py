@@ -16,7 +16,7 @@ class Chart:
         point: the point, with the chart's gradient.
         free: the variables that can move.
         size: the size by which to judge each variable's error.
-        coarseness: the error of the chart's own arithmetic in each entry of the gradient.
+        coarseness: how finely a step can set each entry of the gradient.
         slack: the error in each variable that the constraint or penalty rounds away.
     """
 
@@ -43,6 +43,10 @@ class Chart:
         """What the quadratic model fails to predict of the value and gradient after `move`."""
         return self._mismatch(self.point, self.evaluate(move), 0)
 
+    def own_error(self) -> Array | float:
+        """The rounding error that the chart itself adds to the gradient."""
+        return 0.0
+
     def _mismatch(self, start: Point, end: Point, normal: Array | int) -> tuple[Array, Array]:
         move = end.x - start.x
         rise = ((start.grad + end.grad) / 2 + normal) @ move
@@ -67,7 +71,7 @@ class FaceChart(Chart):
     def __init__(self, problem: Problem, point: Point, product: VectorMap, sizes: Array) -> None:
         geometry = problem.geometry
         assert geometry is not None
-        jitter = scatter(point.x.size, 0, point.x)
+        self._jitter = jitter = scatter(point.x.size, 0, point.x)
         # A constraint that is met but not pressed on must count as free, or a maximum on the
         # boundary would pass. A user's projection may have any derivative there, so lean inwards.
         source = point.x - sizes * point.grad
@@ -106,10 +110,12 @@ class FaceChart(Chart):
     def mismatch(self, move: Array) -> tuple[Array, Array]:
         # A nudge may cross a weak constraint, so the objective and `prox` are measured apart.
         value, grad = self._mismatch(self._origin, *self._land(move))
-        source = self._source * (1 + 2 * epsilon(move) * jnp.sign(move))
+        return value, jnp.where(self.free, self.face.reduce(grad), 0)
+
+    def own_error(self) -> Array:
+        source = self._source * (1 + 2 * epsilon(self.size) * jnp.sign(self._jitter))
         normal = (source - self.face.prox(source)) / self.face.sizes
-        grad = jnp.abs(self.face.reduce(grad)) + jnp.abs(normal - self._normal)
-        return value, jnp.where(self.free, grad + self.coarseness, 0)
+        return jnp.where(self.free, jnp.abs(normal - self._normal), 0) + self.coarseness
 
     def realize(self, point: Point) -> Point:
         return self._land(point.x - self.point.x)[0]

@@ -9,7 +9,7 @@ from jax_accel.driver.chart import Chart
 from jax_accel.numerics import epsilon, nonzero, scatter, select, tiny, typical
 from jax_accel.types import Point, VectorMap
 
-NOISE_PROBES = 4
+NOISE_PROBES = 5
 
 
 class Rounding(NamedTuple):
@@ -18,6 +18,13 @@ class Rounding(NamedTuple):
     stiffness: Array  # |H| |x|: how the gradient responds to relative errors in x
     unmodelled: Array  # the variables whose curvature predicted next to nothing
     interior: Array  # whether the objective is finite all around
+
+
+class _Probes(NamedTuple):
+    most: list[Array]  # the errors of value and gradient, the latter's odd part, and the stiffness
+    previous: Array
+    felt: Array
+    unmodelled: Array
 
 
 def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Point) -> Rounding:
@@ -30,19 +37,38 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
     needed = jnp.where((scale > 0) & (size > jnp.maximum(jnp.abs(start.x), 1) / 16), 0, needed)
     # It stays within tolerance, or the curvature of a degenerate minimum would pass for noise.
     unit = jnp.where(jnp.abs(start.x) > eps**0.5, jnp.abs(start.x), 1)
-    nudge = eps**0.75 * size + jnp.minimum(eps**0.75 * jnp.minimum(natural, unit), needed)
+    relative = eps**0.75 * size
+    widened = relative + jnp.minimum(eps**0.75 * jnp.minimum(natural, unit), needed)
 
-    def probe(index: Array, most: list[Array]) -> list[Array]:
-        signs = scatter(size.size, 100 + index // 2, size)
-        signs = jnp.where(index % 2 == 0, signs, -signs)
-        errors = *chart.mismatch(signs * nudge), product(signs * size)
-        return [jnp.maximum(a, jnp.abs(b)) for a, b in zip(most, errors, strict=True)]
+    def probe(index: Array, carry: _Probes) -> _Probes:
+        mirrored = index == 3
+        signs = jnp.where(mirrored, -1, 1) * scatter(size.size, 100 + index - mirrored, size)
+        nudge = jnp.where((index == 0) | ((index > 1) & ~carry.felt), widened, relative)
+        value, grad = chart.mismatch(signs * nudge)
+        errors = (
+            (index > 0) * value,
+            (index > 0) * grad,
+            mirrored * (grad - carry.previous),
+            product(signs * size),
+        )
+        share = jnp.abs(grad) / (scale * (scale * nudge))
+        return _Probes(
+            [jnp.maximum(a, jnp.abs(b)) for a, b in zip(carry.most, errors, strict=True)],
+            grad,
+            jnp.where(index == 1, share < 0.05, carry.felt),
+            carry.unmodelled | ((index != 1) & (share > 0.2)),
+        )
 
-    least = [eps * jnp.abs(here.value), jnp.zeros_like(size), scale * (scale * size)]
-    most = lax.fori_loop(0, NOISE_PROBES, probe, least)
-    interior = jnp.isfinite(sum(map(jnp.sum, most)))
-    value, grad, stiffness = select(interior, most, least)
-    unmodelled = (grad > 0.2 * scale * (scale * nudge)) | (scale < tiny(scale) ** 0.35)
+    # The first probe tests the model over the wide nudge. The second shows which small variables
+    # are felt without it: for those it would turn curvature into noise. The next two are opposites.
+    zeros, none = jnp.zeros_like(size), jnp.zeros(size.shape, bool)
+    least = [eps * jnp.abs(here.value), zeros, zeros, scale * (scale * size)]
+    found = lax.fori_loop(0, NOISE_PROBES, probe, _Probes(least, zeros, none, none))
+    interior = jnp.isfinite(sum(map(jnp.sum, found.most)))
+    value, grad, uneven, stiffness = select(interior, found.most, least)
+    unmodelled = (interior & found.unmodelled) | (scale < tiny(scale) ** 0.35)
+    # What opposite nudges agree on comes from the third derivative, not from rounding.
+    grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()
     return Rounding(value, grad, stiffness, unmodelled, interior)
 
 

@@ -27,7 +27,7 @@ def _call(y: PyTree, arrays: list[Array], rest: Skeleton) -> Any:
     return fn(y, args)
 
 
-class Minimiser(optimistix.AbstractMinimiser):
+class Minimiser(optimistix.AbstractMinimiser):  # type: ignore[misc]
     """Takes the steps of `jax_accel.minimize`, and succeeds only when its audit does.
 
     Optimistix's `max_steps` must allow one step for that audit. Its own adjoint gives derivatives.
@@ -53,7 +53,7 @@ class Minimiser(optimistix.AbstractMinimiser):
             _call, split_arrays((fn, args)), method=self.method, tol=self.rtol, has_aux=True
         )
 
-    def init(  # type: ignore[override]
+    def init(
         self,
         fn: Any,
         y: PyTree,
@@ -77,7 +77,7 @@ class Minimiser(optimistix.AbstractMinimiser):
     def terminate(
         self, fn: Any, y: PyTree, args: PyTree, options: dict, state: StepperState, tags: Any
     ) -> tuple[Array, optimistix.RESULTS]:
-        result = optimistix.RESULTS.successful
+        result: Any = optimistix.RESULTS.successful
         for status, failure in _RESULTS.items():
             result = optimistix.RESULTS.where(state.status == status, failure, result)
         return state.done, result

@@ -56,7 +56,9 @@ def test_two_processes_share_a_solve():
         port = str(reserved.getsockname()[1])
     command = [sys.executable, "-m", "tests.driver.two_processes", port]
 
-    processes = [subprocess.Popen([*command, index], cwd=Path(__file__).parents[2]) for index in "01"]
+    processes = [
+        subprocess.Popen([*command, index], cwd=Path(__file__).parents[2]) for index in "01"
+    ]
 
     try:
         assert [process.wait(timeout=120) for process in processes] == [0, 0]

@@ -234,3 +234,18 @@ def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
     assert result.success
     assert np.abs(result.x).max() < 10
     assert np.abs(jax.grad(transport)(result.x)).max() < 1e-14
+
+
+@pytest.mark.parametrize(
+    ("dtype", "starts"), [(np.float32, [10, 100]), (np.float64, [10, 100, 1000, 1e5])]
+)
+def test_a_ravine_that_narrows_for_ever_is_no_success(dtype, starts):
+    def beale(x):
+        return jnp.sum(
+            (np.float32([1.5, 2.25, 2.625]) - x[0] * (1 - x[1] ** jnp.arange(1, 4))) ** 2
+        )
+
+    for start in starts:
+        result = ja.minimize(beale, np.full(2, start, dtype))
+
+        assert not result.success or np.allclose(result.x, [3, 0.5])
