@@ -102,6 +102,8 @@ def updates(_):
     for name, optimizer in {
         "accelerated_mirror_descent": ja.accelerated_mirror_descent(1e-3),
         "optax.sgd, Nesterov": optax.sgd(1e-3, 0.9, nesterov=True),
+        "adaptive_mirror_descent, diagonal": ja.adaptive_mirror_descent(1e-3, metric="diagonal"),
+        "optax.adam": optax.adam(1e-3),
     }.items():
 
         @partial(jax.jit, donate_argnums=(0, 1))
