@@ -237,7 +237,7 @@ def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "starts"), [(np.float32, [10, 100]), (np.float64, [10, 100, 1000, 1e5])]
+    ("dtype", "starts"), [(np.float32, [10, 100, 300]), (np.float64, [10, 100, 1000, 1e5])]
 )
 def test_a_ravine_that_narrows_for_ever_is_no_success(dtype, starts):
     def beale(x):

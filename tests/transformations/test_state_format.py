@@ -5,7 +5,9 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from flax import serialization
 
 import jax_accel as ja
 from jax_accel import methods
@@ -17,6 +19,10 @@ OPTIMIZERS = {
     "rate_matching": ja.to_optax(methods.rate_matching(3, 0.1)),
     "accelerated": ja.to_optax(methods.accelerated()),
     "descent": ja.to_optax(methods.descent(3)),
+    "symplectic": ja.to_optax(methods.symplectic(2, 0.1)),
+    "default with a penalty": ja.to_optax(penalty=ja.penalties.l1(1)),
+    "accelerated in a box": ja.to_optax(methods.accelerated(3), ja.geometry.Box(0)),
+    "mirror descent with a penalty": ja.accelerated_mirror_descent(0.1, None, ja.penalties.l1(1)),
     "naive": ja.to_optax(methods.naive(3, 0.1)),
 }
 ADAPTIVE = {
@@ -51,3 +57,19 @@ def test_adaptive_state_has_format_1(name):
     pinned = json.loads(Path(__file__).with_name("adaptive_format_1.json").read_text())
 
     assert describe_adaptive(name) == pinned[name]
+
+
+def test_a_checkpoint_of_0_1_0s_default_on_the_simplex_resumes_under_accelerated():
+    saved = json.loads(Path(__file__).with_name("simplex_checkpoint_0.1.0.json").read_text())
+    optimizer = ja.to_optax(methods.accelerated(), ja.geometry.Simplex())
+    params = jnp.array(saved["params"], jnp.float32)
+
+    def loss(w):
+        return jnp.sum(jnp.array([1, 3, 9]) * (w - np.float32([0.6, 0.3, 0.2])) ** 2)
+
+    blank = optimizer.init(params)
+    state = serialization.from_state_dict(blank, saved["state"])
+    state = jax.tree.map(lambda like, x: jnp.array(x, like.dtype), blank, state)
+    updates, _ = optimizer.update(jax.grad(loss)(params), state, params, value_fn=loss)
+
+    np.testing.assert_allclose(params + updates, saved["next"], rtol=1e-5)
