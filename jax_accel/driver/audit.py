@@ -182,7 +182,11 @@ def audit(
     # In a ravine that narrows for ever, the last digits of one variable come to hide the slope of
     # another, which has grown and is still far from pinned down.
     hidden = rounding.unmodelled & (rounding.grad <= 16 * eps * rounding.stiffness)
-    hidden &= (size > jnp.maximum(jnp.abs(start.x), 16)) & jnp.all(doubt.direction == 0) & (steps > _CRAWL)
+    hidden &= (
+        (size > jnp.maximum(jnp.abs(start.x), 16))
+        & jnp.all(doubt.direction == 0)
+        & (steps > _CRAWL)
+    )
     asymptote |= (
         stationary & ~within_tol & jnp.any(hidden & (jnp.abs(step) > eps ** (1 / 3) * size))
     )

@@ -14,14 +14,17 @@ from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 
+# In the units of `models.cost`: one gradient of a whole chunk, and the solver's own share of a lane.
+_CHUNK_COST, _LANE_COST = 1e6, 200
+_MIN_LANES = 8
+
 
 def lanes_per_chunk(gradient_cost: float) -> int | None:
     """None where a batch should stay whole."""
-    if jax.default_backend() != "cpu" or jax.device_count() > 1:
-        return None
-    import os
-
-    return int(os.environ.get("CH", 0)) or None
+    lanes = int(_CHUNK_COST / (gradient_cost + _LANE_COST))
+    alone = jax.default_backend() == "cpu" and jax.device_count() == 1
+    # Lanes too large for the cache gain nothing, and may share data that one product should serve.
+    return lanes if alone and lanes >= _MIN_LANES else None
 
 
 def in_chunks(fun: Callable[..., T], lanes: int) -> Callable[..., T]:
@@ -31,7 +34,7 @@ def in_chunks(fun: Callable[..., T], lanes: int) -> Callable[..., T]:
     @chunked.def_vmap
     def _(size: int, batched: list[bool], *arrays: Array) -> tuple[T, T]:
         mapped = jax.vmap(fun, [0 if flag else None for flag in batched])
-        count = -(-size // lanes)
+        count = max(-(-size // lanes), 1)
         width = -(-size // count)
 
         def chunk(start: Array) -> T:

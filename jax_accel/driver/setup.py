@@ -13,7 +13,6 @@ from jax_accel.driver.hoisting import hoist, without_derivatives
 from jax_accel.driver.implicit import attach_derivatives
 from jax_accel.driver.loop import Loop, Outcome, Recording
 from jax_accel.driver.result import Result, Status, Trace
-from jax_accel.driver.sharding import REPLICATED, ExplicitMesh
 from jax_accel.geometry.base import frank_wolfe_gap
 from jax_accel.geometry.packed import packed
 from jax_accel.inputs import Skeleton, split_arguments
@@ -22,6 +21,7 @@ from jax_accel.methods import resolve
 from jax_accel.models.cost import cost
 from jax_accel.models.objective import check_scalar
 from jax_accel.protocols import Method, Problem
+from jax_accel.sharding import REPLICATED, ExplicitMesh
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jax_accel.driver.sharding import ExplicitMesh
+from jax_accel.sharding import ExplicitMesh
 from jax_accel.transformations.kronecker import Factors
 from jax_accel.transformations.metric import precondition, start_metric
 from jax_accel.transformations.updates import (

@@ -17,6 +17,7 @@ from jax_accel.numerics import interpolate, select
 from jax_accel.transformations.updates import (
     check_learning_rate,
     descent_slope,
+    is_narrow,
     rate_at,
     safe_step,
     updates_towards,
@@ -113,10 +114,7 @@ def accelerated_mirror_descent(
 
     def init(params: PyTree) -> MirrorDescentState:
         start = potential.repair(widened(params))
-        exact = jax.tree.all(
-            jax.tree.map(lambda a, b: a.dtype == jnp.result_type(b), start, params)
-        )
-        derived = exact and isinstance(potential, Euclidean)
+        derived = not is_narrow(params) and isinstance(potential, Euclidean)
         return MirrorDescentState(
             count=jnp.zeros((), jnp.int32),
             age=jnp.zeros((), jnp.int32),
