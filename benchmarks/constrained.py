@@ -39,7 +39,8 @@ def measure(name, case):
     runs = {"ours": partial(stopped, case.x0, case.args)}
 
     def reached(x):
-        value = total(x, case.args)
+        # A peer's weights can sum to a little over 1, which would lower its objective.
+        value = total(x / x.sum() if case.kind == "simplex" else x, case.args)
         assert not value < 2 * result.fun - target, f"A peer found a lower point on {name}."
         return value <= target
 

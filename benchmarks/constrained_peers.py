@@ -102,7 +102,7 @@ def _scipy(case, method, **options):
             constraints=[total] if case.kind == "simplex" else (),
             options={"maxiter": steps, "ftol": 1e-30, **options},
         ).x
-        return join(x / x.sum() if case.kind == "simplex" else x).reshape(shape)
+        return join(x).reshape(shape)
 
     return solve
 

@@ -58,13 +58,8 @@ def batches(_):
     """`jit(vmap(...))` of ridge logistic regressions, each solver with its own stopping."""
     header("lanes × rows × variables", "ms", "optimistix BFGS ms", "ratio", "its largest error")
     rng = np.random.default_rng(0)
-    for lanes, rows, size in (
-        (100_000, 16, 2),
-        (4096, 64, 4),
-        (2048, 200, 10),
-        (256, 500, 32),
-        (256, 500, 64),
-    ):
+    shapes = (100_000, 16, 2), (4096, 64, 4), (2048, 200, 10), (256, 500, 32), (256, 500, 64)
+    for lanes, rows, size in shapes:
         features = rng.normal(size=(lanes, rows, size))
         labels = np.sign(features[..., 0] + rng.normal(size=(lanes, rows)))
         x0, arrays = jnp.zeros(size), jax.device_put((features, labels))

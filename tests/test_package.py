@@ -4,17 +4,8 @@ from pathlib import Path
 import jax_accel
 
 LAYERS = [
-    [
-        "types",
-        "validation",
-        "theory",
-        "numerics",
-        "trees",
-        "spectral",
-        "layout",
-        "inputs",
-        "sharding",
-    ],
+    ["types", "validation", "theory", "numerics", "trees"],
+    ["spectral", "layout", "inputs", "sharding"],
     ["penalties", "geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],

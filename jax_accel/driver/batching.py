@@ -14,7 +14,7 @@ from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 
-# In the units of `models.cost`: one gradient of a whole chunk, and the solver's own share of a lane.
+# In the units of `models.cost`: one gradient of a whole chunk, and the solver's share of a lane.
 _CHUNK_COST, _LANE_COST = 1e6, 200
 _MIN_LANES = 8
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.driver.local import Balance
+from jax_accel.driver.rounding import Rounding
 from jax_accel.numerics import epsilon, largest, nonzero, scatter, typical
 from jax_accel.types import VectorMap
 
@@ -51,3 +52,13 @@ def follows_ravine(flat: Array, far: Array) -> Array:
     """
     share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)
     return (share > 0.1) & (share < 0.9)
+
+
+def hides_slope(rounding: Rounding, step: Array, size: Array) -> Array:
+    """Whether the last digits of other variables hide the slope of a large one that still moves.
+
+    That is how a ravine ends in floating point, if it is too narrow to be seen as flat.
+    """
+    eps = epsilon(size)
+    hidden = rounding.unmodelled & (rounding.grad <= 16 * eps * rounding.stiffness)
+    return jnp.any(hidden & (size > 16) & (jnp.abs(step) > eps ** (1 / 3) * size))

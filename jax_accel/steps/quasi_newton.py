@@ -16,7 +16,7 @@ from jax_accel.models.secant import Pairs, apply_metric, newest, no_pairs, remem
 from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.numerics import epsilon, nonzero, norm, select, when
 from jax_accel.protocols import Problem, Step, Trial
-from jax_accel.steps.line_search import line_search
+from jax_accel.steps.line_search import Searched, line_search
 from jax_accel.steps.newton import newton_step
 from jax_accel.steps.plan import Plan, largest_plan
 from jax_accel.steps.proximal_newton import proximal_newton
@@ -110,25 +110,33 @@ class QuasiNewtonStep(Step):
         boost = jnp.clip(metric.boost * jnp.sqrt(jnp.clip(ideal, 0.1, 10)), 0.01, 100)
         learning = ~metric.bought & (fresh | (pairs.added % plan.stride == 0))
         diagonal, boost = when(learning, learn, (metric.curvature.diagonal, boost))
-        pairs, damping = remember(pairs, step, change, curvature), state.damping
-        if isinstance(face, ProxFace):
-            # Beside a barrier at zero, a variable's curvature grows as the variable shrinks. Secant
-            # updates cannot keep up with that, and old pairs would throw the variable far off.
-            barrier = (found.wary | (damping > 0)) & jnp.all(found.point.x != 0)
-            ratio = jnp.where(barrier & (here.x != 0), jnp.abs(found.point.x / here.x), 1)
-            steady = jnp.all((ratio > 1 / 3) & (ratio < 3))
-            diagonal, damping = ratio * diagonal, barrier.astype(damping.dtype)
-            pairs = pairs._replace(live=pairs.live & steady)
-            metric = metric._replace(bought=metric.bought & steady)
         state = state._replace(
-            pairs=pairs,
-            damping=damping,
+            pairs=remember(pairs, step, change, curvature),
             metric=Metric(metric.curvature._replace(diagonal=diagonal), metric.bought, boost),
             decrease=decrease,
         )
+        if isinstance(face, ProxFace):
+            state = _follow_barrier(state, here.x, found)
         counts = purchases.plus(Counts(found.trials))
         # After a failure the memory is cleared, and only a second failure is final.
         return Trial(found.point, found.point.grad, counts, ~fresh | (found.t > 0)), state
+
+
+def _follow_barrier(state: QuasiNewtonState, before: Array, found: Searched) -> QuasiNewtonState:
+    """Beside a barrier at zero, a variable's curvature grows as the variable shrinks.
+
+    Secant updates cannot keep up with that, and old pairs would throw the variable far off.
+    """
+    pairs, (curvature, bought, boost) = state.pairs, state.metric
+    barrier = (found.wary | (state.damping > 0)) & jnp.all(found.point.x != 0)
+    ratio = jnp.where(barrier & (before != 0), jnp.abs(found.point.x / before), 1)
+    steady = jnp.all((ratio > 1 / 3) & (ratio < 3))
+    curvature = curvature._replace(diagonal=ratio * curvature.diagonal)
+    return state._replace(
+        pairs=pairs._replace(live=pairs.live & steady),
+        metric=Metric(curvature, bought & steady, boost),
+        damping=barrier.astype(ratio.dtype),
+    )
 
 
 class _Stock(NamedTuple):

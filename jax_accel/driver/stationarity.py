@@ -1,0 +1,134 @@
+"""Whether a point is stationary: the first half of the audit.
+
+It is if the Newton step is within tolerance in every variable, or if both the gradient and the
+decrease that it promises are within their measured rounding errors.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jax_accel.driver.chart import Chart, FaceChart
+from jax_accel.driver.local import Balance
+from jax_accel.driver.rounding import NOISE_PROBES, Rounding, collapse_ratio, measure_rounding
+from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise
+from jax_accel.types import Counts, Point, VectorMap
+
+# Curvature that overstates a change in slope by this factor belongs to a barrier.
+_MISJUDGED = 1e3
+
+
+class Stationarity(NamedTuple):
+    """What Newton's model says of a point.
+
+    Attributes:
+        holds: the point is stationary.
+        within_tol: it is so by the length of the Newton step, not just by rounding.
+        step: that step, cut to `unit`.
+        unit: each variable's size, or that of its start, or 1 if those are smaller.
+        helps: `better`, which the step leads to, is worth going to.
+        decrement: the decrease that the model promises, doubled.
+        noise: the rounding error of the value.
+        grad_error: that of each partial derivative.
+    """
+
+    holds: Array
+    within_tol: Array
+    step: Array
+    unit: Array
+    helps: Array
+    better: Point
+    decrement: Array
+    noise: Array
+    grad_error: Array
+    rounding: Rounding
+    counts: Counts
+
+
+def stationarity(
+    chart: Chart,
+    product: VectorMap,
+    balance: Balance,
+    start: Point,
+    tol: Array,
+    limit: Array,
+    strikes: Array,
+) -> Stationarity:
+    """Judge the chart's point, with at most `limit` products for the Newton step.
+
+    Each of the `strikes`, an audit in a row that saw no progress, is evidence that the gradient's
+    rounding error is larger than measured, and doubles the allowance for it.
+    """
+    here, size, eps = chart.point, chart.size, epsilon(chart.size)
+    live, scale = balance.scale > 0, nonzero(balance.scale)
+    unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
+    rounding = measure_rounding(chart, product, balance.scale, start)
+
+    # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
+    # the curvature, or from the start if all are 0.
+    fine = jnp.maximum(tol**2, 4 * eps)
+    borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
+    borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
+    own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
+    slack = jnp.minimum(borrowed / scale + chart.slack, tol * own / 8)
+    evaluation_error = 4 * rounding.grad + balance.scale * (balance.scale * slack)
+    # Float64 has digits to spare. Float32 needs a step that is exact below the gradient's noise.
+    spare, margin = (16, 2) if eps < 1e-10 else (1, 8)
+    # A boundary cuts steps short, which leaves part of their error behind.
+    ulps = 16 if isinstance(chart, FaceChart) else 4
+    grad_error = spare * ulps * eps * rounding.stiffness + evaluation_error
+
+    # The residual must be far below tol, or a flat direction could hide behind a stiff one.
+    target = (spare * fine * rounding.stiffness + evaluation_error) / scale
+    newton = balance.solve(
+        product,
+        -here.grad / scale,
+        lambda step, residual: jnp.all(jnp.abs(residual) <= target / margin) & jnp.any(step != 0),
+        limit,
+    )
+    solved = jnp.all(jnp.abs(newton.residual) <= target)
+    balanced_grad = jnp.where(live, here.grad / scale, 0)
+    descent = -balance.precondition(balanced_grad)
+    decrement = jnp.maximum(-balanced_grad @ newton.x, -balanced_grad @ descent)
+    step = jnp.where(jnp.any(newton.x != 0), newton.x, descent) / scale
+    quiet = jnp.abs(here.grad) <= grad_error * 2 ** strikes.astype(size.dtype)
+    step = jnp.clip(jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit), -unit, unit)
+
+    # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also
+    # have turned upwards by the edge of the tolerance.
+    used = largest(step / nonzero(tol * size + slack))
+    # Likewise for each variable that has sunk far towards a barrier at zero, and is pulled back.
+    pulled = -here.grad * jnp.sign(here.x) > scale * (scale * size) / _MISJUDGED
+    lift = jnp.where(pulled & (size < tol * unit / 8), jnp.sign(here.x) * tol * unit / 8, 0)
+    moves = jnp.stack([step, step / nonzero(used), lift])
+    better, at_edge, lifted = map(Point._make, zip(*lax.map(chart.evaluate, moves), strict=True))
+    pull = -lifted.grad * jnp.sign(lift)
+    stranded = (pull > 0) & (scale * (scale * jnp.abs(lift)) > _MISJUDGED * pull)
+    # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
+    within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
+
+    noise = rounding.value + grad_error @ (4 * eps * size + slack)
+    # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
+    collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
+    collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
+    # Along a flat direction, the chart's own rounding passes for a slope.
+    spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
+    # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
+    drop = here.value - better.value
+    descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
+    descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
+    at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
+    holds = (within_tol | at_floor) & ~jnp.any(stranded)
+
+    noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
+    noise = 8 * noise + value_noise(here.value)
+    helps = (~holds | (used > 1 / 4)) & (change(here, better, noise) < 0)
+    if isinstance(chart, FaceChart):
+        # This chart evaluates a point afresh before a solve goes there.
+        better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
+        helps |= jnp.any(stranded)
+    counts = Counts(NOISE_PROBES + len(moves), products=2 * NOISE_PROBES + newton.products)
+    return Stationarity(
+        holds, within_tol, step, unit, helps, better, decrement, noise, grad_error, rounding, counts
+    )
