@@ -95,9 +95,8 @@ def audit(
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(unmodelled & (epsilon(size) * growth > 1))
     asymptote |= line.level & jnp.any(unmodelled & (growth > _FAR**0.5))
-    asymptote |= ~line.level & follows_ravine(
-        doubt.direction * nonzero(balance.scale), growth > _FAR
-    )
+    flat = doubt.direction * nonzero(balance.scale)
+    asymptote |= ~line.level & follows_ravine(flat, growth > _FAR)
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & jnp.all(balance.scale == 0)
