@@ -68,8 +68,9 @@ def default() -> Method:
 
     Each step minimises a damped quadratic model and searches along the result. The model's
     curvature is the exact Hessian if that is cheap. Otherwise it comes from secant pairs, over a
-    Hessian or a sketch that is bought when slow progress justifies its price. On a constrained set
-    this is `accelerated()`.
+    Hessian or a sketch that is bought when slow progress justifies its price. With a set or a
+    penalty it works on the active face. Under a potential without a projection it is
+    `accelerated()`.
     """
     return _Default(QuasiNewtonStep())
 
@@ -88,9 +89,10 @@ def rate_matching(
 
     $$f(y_k) - f^* \le D_h(x^*, x_0) / (\epsilon C k (k + 1) \cdots (k + p - 1)).$$
 
-    The default potential is $h(x) = 2^{p-2} \|x - x_0\|^p / p$. On a constrained set only order 2
-    applies: the step is projected, the mirror step uses the gradient at the query point, and the
-    weights and the bound have $C / 2$ in place of $C$.
+    The default potential is $h(x) = 2^{p-2} \|x - x_0\|^p / p$. With a set or a penalty, order 3
+    minimises its model over the set and keeps the bound. At order 2 the step is then proximal, the
+    mirror step uses the gradient at the query point, and the weights and the bound have $C / 2$ in
+    place of $C$.
 
     Args:
         order: $p$, from 2 to 10.
@@ -120,7 +122,7 @@ def rate_matching(
 
 
 def nesterov(step_size: Scalar | None = None) -> Method:
-    r"""Nesterov's (1983) accelerated gradient method, projected on a constrained set.
+    r"""Nesterov's (1983) accelerated gradient method, proximal with a set or a penalty.
 
     With `step_size` $= 1 / L$ for an $L$-Lipschitz gradient, $f(y_k) - f^* \le 2 L R^2 / (k + 1)^2$
     from one gradient per step. With None it finds the step size, keeps the rate, and never raises
