@@ -88,7 +88,7 @@ def audit(
     slope_noise = newton.grad_error + stationary * jnp.abs(here.grad)
     line = when(
         surveyed,
-        lambda _: survey(chart, direction, noise, slope_noise, surveyed),
+        lambda _: survey(chart, direction, noise, slope_noise, stationary, surveyed),
         Survey.skipped(here),
     )
 
@@ -100,7 +100,9 @@ def audit(
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & jnp.all(balance.scale == 0)
-    crawled = ~newton.within_tol & jnp.all(doubt.direction == 0) & (steps > _CRAWL)
+    # A straight, level valley also leaves a long Newton step, but one that changes nothing.
+    straight = jnp.any(doubt.direction != 0) & (newton.better.value <= here.value + newton.noise)
+    crawled = ~newton.within_tol & (~straight | (strikes > 0)) & (steps > _CRAWL)
     refuted |= crawled & hides_slope(newton.rounding, step, size)
     refuted |= ~gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
 

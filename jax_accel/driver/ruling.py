@@ -25,8 +25,8 @@ class Tally(NamedTuple):
     status: Array
     earliest: Array  # the first step at which settling earns another audit
     strikes: Array
-    value: Array  # the least value and decrement that any audit saw
-    decrement: Array
+    value: Array  # the value at the last audit that saw progress
+    decrement: Array  # the least that any audit saw
     balance: Balance
 
     @classmethod
@@ -85,7 +85,7 @@ def rule(
         status,
         jnp.where(rescue, 0, steps + 1 + steps // 8),
         strikes,
-        jnp.minimum(tally.value, point.value),
+        jnp.where(progress, jnp.minimum(tally.value, point.value), tally.value),
         jnp.minimum(tally.decrement, verdict.decrement),
         verdict.balance,
     )
