@@ -88,7 +88,7 @@ def audit(
     slope_noise = newton.grad_error + stationary * jnp.abs(here.grad)
     line = when(
         surveyed,
-        lambda _: survey(chart, direction, noise, slope_noise, stationary, surveyed),
+        lambda _: survey(chart, direction, noise, slope_noise, surveyed),
         Survey.skipped(here),
     )
 

@@ -44,14 +44,12 @@ class Survey(NamedTuple):
 
 
 def survey(
-    chart: Chart, direction: Array, noise: Array, slope_noise: Array, roam: Array, active: Array
+    chart: Chart, direction: Array, noise: Array, slope_noise: Array, active: Array
 ) -> Survey:
     """Probe both ways along `direction`, whose length is about that of the variables.
 
     `noise` and `slope_noise` bound the rounding error of the value and of each partial derivative.
-    Slopes count as evidence beside values, because a constant offset does not blur them. The best
-    point lies beyond the direction's own length only if it may `roam`: a long move that helps a few
-    variables carries the others far along any level direction.
+    Slopes count as evidence beside values, because a constant offset does not blur them.
     """
     start = chart.point
     # Near underflow an objective drops to zero abruptly, as a hinge would.
@@ -70,7 +68,7 @@ def survey(
         spread = 1 + jnp.abs(t)
         fall = t * (start.grad + point.grad) @ direction / 2 + slope_floor * jnp.abs(t) * spread
         fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
-        fall = jnp.where(point.finite & (rise <= noise) & (roam | (jnp.abs(t) <= 1)), fall, jnp.inf)
+        fall = jnp.where(point.finite & (rise <= noise), fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)

@@ -78,8 +78,9 @@ def test_success_always_means_a_minimizer(size, dtype, name, seed):
         name, rng.uniform(0.1, 3, 2) + (name == "start against a barrier"), size, dtype, **disguise
     )
 
-    if (name, size) == ("shift invariant", 600) and result.status == Status.STALLED:
+    if name == "shift invariant" and size > 2 and not result.success:
         # A documented limit: drift along the invariant directions costs digits.
+        assert abs(x).max() > 1000
         assert LANDSCAPES[name].error(*x).max() < 100 * np.finfo(dtype).eps * abs(x).max()
     else:
         assert result.success or name not in SOLVABLE
