@@ -16,7 +16,7 @@ import optax
 from jax import Array
 
 from jax_accel.numerics import nonzero
-from jax_accel.spectral import shrink_singular_values
+from jax_accel.spectral import shrink_singular_values, singular_values
 from jax_accel.trees import as_setting, averaged, known, pooled, spread
 from jax_accel.types import PyTree
 
@@ -174,7 +174,7 @@ class _Nuclear(Penalty):
 
     def value(self, x: PyTree) -> Array:
         def leaf(x: Array, weight: Array) -> Array:
-            return self._per_matrix(weight) * jnp.linalg.svdvals(x)
+            return self._per_matrix(weight) * singular_values(x)
 
         return optax.tree.sum(jax.tree.map(leaf, x, _weights(self.weight, x)))
 

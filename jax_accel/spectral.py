@@ -6,12 +6,28 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jax_accel.numerics import epsilon, nonzero
 
 # Takes a spectrum along the last axis. Returns the new one, and each entry's own slope: the limit
 # of (f_i - f_j) / (λ_i - λ_j) as two eigenvalues meet.
 SpectralMap = Callable[[Array], tuple[Array, Array]]
+
+
+def _lane_by_lane(decompose: Callable[[Array], tuple]) -> Callable[[Array], tuple]:
+    """On a CPU, two batched LAPACK calls that run side by side can each wait for the other."""
+
+    def guarded(matrix: Array) -> tuple:
+        on_cpu = jax.default_backend() == "cpu"
+        return (sequential_vmap(decompose) if on_cpu else decompose)(matrix)
+
+    return guarded
+
+
+eigh = _lane_by_lane(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
+_svd = _lane_by_lane(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
+_svdvals = _lane_by_lane(lambda matrix: (jnp.linalg.svdvals(matrix),))
 
 
 def adjoint(matrix: Array) -> Array:
@@ -37,13 +53,13 @@ def _divided_differences(old: Array, new: Array, slopes: Array) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def map_eigenvalues(function: SpectralMap, matrix: Array) -> Array:
     """The Hermitian part of `matrix`, with `function` applied to its eigenvalues."""
-    old, basis = jnp.linalg.eigh(matrix)
+    old, basis = eigh(matrix)
     return hermitian(_compose(basis, function(old)[0], adjoint(basis)))
 
 
 @map_eigenvalues.defjvp
 def _(function: SpectralMap, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    old, basis = jnp.linalg.eigh(primals[0])
+    old, basis = eigh(primals[0])
     turned = adjoint(basis) @ hermitian(tangents[0]) @ basis
     identity = jnp.eye(old.shape[-1], dtype=old.dtype)
     diagonal = jnp.real(jnp.sum(turned * identity, -1))
@@ -55,16 +71,27 @@ def _(function: SpectralMap, primals: tuple[Array], tangents: tuple[Array]) -> t
 
 
 @jax.custom_jvp
+def singular_values(matrix: Array) -> Array:
+    return _svdvals(matrix)[0]
+
+
+@singular_values.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    left, values, right = _svd(primals[0])
+    return values, jnp.real(jnp.sum(jnp.conj(left) * (tangents[0] @ adjoint(right)), -2))
+
+
+@jax.custom_jvp
 def shrink_singular_values(matrix: Array, threshold: Array) -> Array:
     """`matrix` with `threshold`, whose last axis has length 1, taken off its singular values."""
-    left, old, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, old, right = _svd(matrix)
     return _compose(left, jnp.maximum(old - threshold, 0), right)
 
 
 @shrink_singular_values.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (matrix, threshold), (move, raised) = primals, tangents
-    left, old, right = jnp.linalg.svd(matrix, full_matrices=False)
+    left, old, right = _svd(matrix)
     new, slopes = jnp.maximum(old - threshold, 0), (old >= threshold).astype(old.dtype)
     ratios = jnp.where(old > 0, new / nonzero(old), slopes)
     sums = old[..., :, None] + old[..., None, :]

@@ -9,7 +9,7 @@ from jax.scipy.special import xlogy
 from jax_accel.geometry.base import Geometry
 from jax_accel.geometry.simplex import Simplex, project_onto_simplex
 from jax_accel.numerics import epsilon
-from jax_accel.spectral import SpectralMap, adjoint, hermitian, map_eigenvalues
+from jax_accel.spectral import SpectralMap, adjoint, eigh, hermitian, map_eigenvalues
 from jax_accel.trees import averaged
 from jax_accel.types import PyTree
 
@@ -95,7 +95,7 @@ class Spectraplex(Geometry):
 
     def vertex(self, grad: PyTree) -> PyTree:
         def leaf(grad: Array) -> Array:
-            lowest = jnp.linalg.eigh(grad)[1][..., :1]
+            lowest = eigh(grad)[1][..., :1]
             return lowest @ adjoint(lowest)
 
         return jax.tree.map(leaf, grad)
