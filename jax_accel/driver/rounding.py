@@ -52,11 +52,13 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
             product(signs * size),
         )
         share = jnp.abs(grad) / (scale * (scale * nudge))
+        # An inflection at zero shows only in the one wide probe, and at the edge of it.
+        allowed = jnp.where((index == 0) & (widened > 2 * relative), 0.05, 0.2)
         return _Probes(
             [jnp.maximum(a, jnp.abs(b)) for a, b in zip(carry.most, errors, strict=True)],
             grad,
             jnp.where(index == 1, share < 0.05, carry.felt),
-            carry.unmodelled | ((index != 1) & (share > 0.2)),
+            carry.unmodelled | ((index != 1) & (share > allowed)),
         )
 
     # The first probe tests the model over the wide nudge. The second shows which small variables
