@@ -13,7 +13,7 @@ from jax_accel.driver.flatness import follows_ravine, hides_slope, least_curvatu
 from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.stationarity import stationarity
 from jax_accel.driver.survey import Survey, survey
-from jax_accel.numerics import epsilon, largest, nonzero, scatter, select, when
+from jax_accel.numerics import epsilon, largest, nonzero, scatter, select, tiny, when
 from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
 
@@ -95,6 +95,9 @@ def audit(
     growth = size / (jnp.abs(start.x) + 1)
     asymptote = line.asymptote | jnp.any(unmodelled & (epsilon(size) * growth > 1))
     asymptote |= line.level & jnp.any(unmodelled & (growth > _FAR**0.5))
+    # Near underflow a tail has no slope or curvature left to survey.
+    faded = (balance.scale > 0) & (balance.scale < tiny(size) ** 0.35)
+    asymptote |= stationary & jnp.any(faded & (growth > _FAR**0.5))
     flat = doubt.direction * nonzero(balance.scale)
     asymptote |= ~line.level & follows_ravine(flat, growth > _FAR)
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
