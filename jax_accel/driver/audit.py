@@ -96,8 +96,7 @@ def audit(
     asymptote = line.asymptote | jnp.any(unmodelled & (epsilon(size) * growth > 1))
     asymptote |= line.level & jnp.any(unmodelled & (growth > _FAR**0.5))
     # Near underflow a tail has no slope or curvature left to survey.
-    faded = (balance.scale > 0) & (balance.scale < tiny(size) ** 0.35)
-    asymptote |= stationary & jnp.any(faded & (growth > _FAR**0.5))
+    asymptote |= stationary & jnp.any((balance.scale < tiny(size) ** 0.35) & (growth > _FAR))
     flat = doubt.direction * nonzero(balance.scale)
     asymptote |= ~line.level & follows_ravine(flat, growth > _FAR)
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
