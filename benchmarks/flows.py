@@ -19,7 +19,7 @@ import scipy.integrate
 import jax_accel as ja
 from benchmarks.timing import command_line, figure, header, row, side_by_side
 
-TOLERANCES = 10.0 ** -np.arange(6, 13.6, 0.25)
+TOLERANCES = 10.0 ** -np.arange(6, 15.1, 0.25)
 
 
 class Case(NamedTuple):
@@ -143,7 +143,7 @@ def compare(name, case):
         return runs[bisect.bisect(runs[:-1], False, key=lambda run: error(run) <= target)]
 
     def report(label, run):
-        times = side_by_side({"own": own, "peer": run}, rounds=3, slot_ms=40)
+        times = side_by_side({"own": own, "peer": run}, rounds=7, slot_ms=40)
         cells = f"{target:.0e}", own()[1], figure(times["own"]), label, run()[1]
         row(name, *cells, figure(times["peer"]), figure(times["peer"] / times["own"]))
 
@@ -151,6 +151,7 @@ def compare(name, case):
         return jax.scipy.linalg.solve(jax.hessian(case.potential)(z), slope, assume_a="pos")
 
     peers = {solver: tuned(solver()) for solver in (diffrax.Dopri8, diffrax.Tsit5)}
+    peers = {solver: run for solver, run in peers.items() if error(run) <= target}
     times = side_by_side(peers, rounds=3, slot_ms=40)
     best = min(times, key=times.get)
     report(best.__name__, peers[best])

@@ -15,7 +15,7 @@ from jax_accel.flow.scaling import Rates, Scaling, check_scaling, zero_at
 from jax_accel.flow.setting import Path, Setting, Split, first_fault, follow, is_increasing
 from jax_accel.flow.solution import Solution, Status
 from jax_accel.inputs import split_start
-from jax_accel.numerics import interpolate, nonzero, tiny
+from jax_accel.numerics import interpolate, nonzero, norm, scatter, tiny
 from jax_accel.types import PyTree, Scalar, VectorMap
 from jax_accel.validation import MAX_STEPS, check_integer
 
@@ -150,7 +150,17 @@ def _adaptive(
 
 
 def _sizes(setting: Setting, x: Array, dual: Array, floor: VectorMap) -> Array:
-    return floor(x) + jnp.abs(jnp.stack([x, setting.geometry.recenter(dual)]))
+    return jnp.stack([floor(x) + jnp.abs(x), setting.dual_sizes(dual, floor(x))])
+
+
+def _stiffness(setting: Setting, x: Array, dual: Array) -> Array:
+    """The objective's largest curvature in the mirror map's metric, by power iteration."""
+    product = setting.objective.hessian_product(x)
+
+    def amplify(_: Array, move: Array) -> Array:
+        return setting.mirror_change(dual, product(move / nonzero(norm(move))))
+
+    return norm(lax.fori_loop(0, 4, amplify, scatter(x.size, 0, x)))
 
 
 def _by_clock(
@@ -180,9 +190,12 @@ def _by_clock(
     def sizes(u: Array, y: Array, floor: VectorMap) -> Array:
         return _sizes(setting, position(u, y), y[1], floor).at[0].multiply(weight(u))
 
+    def frequency(u: Array, y: Array) -> Array:
+        return 2 * jnp.sqrt(_stiffness(setting, position(u, y), y[1]))
+
     clock = _clock(scaling, times)
     start = jnp.stack([jnp.zeros_like(x0), dual])
-    equation = Equation(field, start, usable, sizes, tolerance=3e-8)
+    equation = Equation(field, start, usable, sizes, tolerance=3e-8, frequency=frequency)
     rows, *outcome = integrator.run(equation, x0, clock)
     return Path(jax.vmap(position)(clock[1:], rows), *outcome), rows[:, 1]
 
@@ -206,8 +219,12 @@ def _by_time(
     def sizes(t: Array, y: Array, floor: VectorMap) -> Array:
         return _sizes(setting, y[0], y[1], floor)
 
+    def frequency(t: Array, y: Array) -> Array:
+        rates = scaling.rates(t)
+        return jnp.sqrt(rates.averaging * rates.force * _stiffness(setting, *y)).astype(t.dtype)
+
     singular = ~jnp.all(jnp.isfinite(stacked_rates(times[0])))
-    equation = Equation(field, jnp.stack([setting.x, dual]), usable, sizes)
+    equation = Equation(field, jnp.stack([setting.x, dual]), usable, sizes, frequency=frequency)
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome), rows[:, 1]
 

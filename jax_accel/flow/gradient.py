@@ -6,12 +6,13 @@ from typing import Any, Unpack
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 
-from jax_accel.flow.integration import Equation, Integrator, Options
+from jax_accel.flow.integration import Arrival, Equation, Integrator, Options
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
-from jax_accel.numerics import epsilon, nonzero, norm
+from jax_accel.numerics import epsilon, nonzero, norm, scatter, typical
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 
@@ -31,8 +32,6 @@ def rescaled_gradient(
     sublevel set lies within $R$ of a minimiser, $f(X_t) - f^* \le (p - 1)^{p-1} R^p / t^{p-1}$.
     Above $p = 2$ it can reach the minimiser in finite time, and then stays there. The keywords are
     those of `solve`, but `rtol` is 1e-11 by default in float64, to place that arrival accurately.
-    Derivatives of later rows are those at the arrival, which are rough above $p = 3$; differentiate
-    `minimize` for the minimiser's own.
 
     >>> import jax_accel as ja
     >>> print(ja.flow.rescaled_gradient(lambda x: (x - 1) ** 2 / 2, 2.0, 3, [1, 9]).x.round(3))
@@ -89,10 +88,24 @@ def _rescaled(setting: Setting, times: Array, p: Array, integrator: Integrator) 
         beyond = gradient(y[0] - 8 * norm(allowance) * direction)
         return lax.stop_gradient((p > 2) & (beyond @ direction <= 0))
 
+    def rest(y: Array) -> Array:
+        # Just short of the minimiser, derivatives still hold a shift in time. At rest the gradient
+        # stays zero, and a Newton step on the derivatives alone makes them say so.
+        slope, product = gradient(y[0]), setting.objective.hessian_product(lax.stop_gradient(y[0]))
+        jitter = scatter(slope.size, 0, slope)
+        damping = lax.stop_gradient(epsilon(y) ** (2 / 3) * typical(product(jitter)))
+        change = slope - lax.stop_gradient(slope)
+        return y - cg(lambda v: product(v) + damping * v, change, tol=epsilon(y) ** (2 / 3))[0]
+
     usable = (p > 1) & jnp.isfinite(setting.objective.fun(setting.x))
     # An arrival is placed to within the tolerance times the condition number.
     equation = Equation(
-        field, setting.x[None], usable, lambda t, y, floor: floor(y) + jnp.abs(y), arrived, 1e-11
+        field,
+        setting.x[None],
+        usable,
+        lambda t, y, floor: floor(y) + jnp.abs(y),
+        Arrival(arrived, rest),
+        1e-11,
     )
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(rows[:, 0], *outcome)
@@ -104,9 +117,7 @@ def _natural(setting: Setting, times: Array, integrator: Integrator) -> Path:
         lambda t, y: -setting.objective.gradient(geometry.to_primal(_stirred(t, y[0])))[None],
         geometry.to_dual(setting.x)[None],
         jnp.isfinite(setting.objective.fun(setting.x)) & setting.is_interior(setting.x),
-        lambda t, y, floor: (
-            floor(geometry.to_primal(y[0])) + jnp.abs(geometry.recenter(y[0]))[None]
-        ),
+        lambda t, y, floor: setting.dual_sizes(y[0], floor(geometry.to_primal(y[0])))[None],
     )
     rows, *outcome = integrator.run(equation, setting.x, times)
     return Path(jax.vmap(geometry.to_primal)(rows[:, 0]), *outcome)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -19,6 +20,8 @@ from jax_accel.validation import MAX_STEPS, check_integer, check_number
 Field = Callable[[Array, Array], Array]
 
 _TOLERANCE = 1e-9
+# A solver's estimate of its error on an oscillation is about (phase per step / this) ** its order.
+_OWN_PHASE, _PHASE = 12.0, 4.0
 
 
 class Options(TypedDict, total=False):
@@ -31,6 +34,18 @@ class Options(TypedDict, total=False):
     adjoint: diffrax.AbstractAdjoint | None
 
 
+class Arrival(NamedTuple):
+    """How a flow stops for good.
+
+    Attributes:
+        test: whether the state will never move again, given it and the error allowed in it.
+        rest: that state, with the derivatives that it has from then on.
+    """
+
+    test: Callable[[Array, Array], Array]
+    rest: VectorMap
+
+
 class Equation(NamedTuple):
     """An initial value problem for a stack of vectors.
 
@@ -40,16 +55,18 @@ class Equation(NamedTuple):
         usable: whether the flow is defined from this start.
         sizes: what each entry's error is relative to, given the time, the state, and a function
             from the variables to the size below which their error is absolute.
-        arrived: whether the state will never move again, given it and the error allowed in it.
+        arrival: None for a flow that never stops.
         tolerance: the default `rtol` in float64.
+        frequency: that of the fastest oscillation about a state, given the time and the state.
     """
 
     field: Field
     start: Array
     usable: Array
     sizes: Callable[[Array, Array, VectorMap], Array]
-    arrived: Callable[[Array, Array], Array] | None = None
+    arrival: Arrival | None = None
     tolerance: float = _TOLERANCE
+    frequency: Field | None = None
 
 
 class Integrator(eqx.Module):
@@ -75,7 +92,9 @@ class Integrator(eqx.Module):
             check_number("atol", self.atol)
         check_integer("max_steps", self.max_steps, 1, MAX_STEPS)
 
-    def _controller(self, equation: Equation, x0: Array, origin: Array) -> Controller:
+    def _controller(
+        self, equation: Equation, x0: Array, origin: Array, differentiated: Array
+    ) -> Controller:
         # The default solver overestimates its error, and others do not.
         usual = equation.tolerance if self.solver is None else min(equation.tolerance, _TOLERANCE)
         rtol = max(usual, 8 * epsilon(x0)) if self.rtol is None else self.rtol
@@ -90,7 +109,16 @@ class Integrator(eqx.Module):
         def allowance(elapsed: Array, y: Array) -> Array:
             return lax.stop_gradient(relative * equation.sizes(origin + elapsed, y, floor))
 
-        return Controller(relative, absolute, largest, allowance)
+        def pace(elapsed: Array, y: Array) -> Array:
+            # Derivatives oscillate even in directions where the solution itself is at rest.
+            frequency, still = equation.frequency, jnp.zeros_like(elapsed)
+            if frequency is None:
+                return still
+            point = lax.stop_gradient((origin + elapsed, y))
+            fastest = lax.cond(differentiated, frequency, lambda *_: still, *point)
+            return lax.stop_gradient(fastest) / (_OWN_PHASE if self.solver is None else _PHASE)
+
+        return Controller(relative, absolute, largest, allowance, pace)
 
     def run(self, equation: Equation, x0: Array, times: Array) -> tuple[Array, Array, Array]:
         """The states at `times[1:]` from a start at `times[0]`, the status, and the steps taken."""
@@ -105,10 +133,14 @@ class Integrator(eqx.Module):
         usable = equation.usable & jnp.all(jnp.isfinite(start + slope))
         elapsed = jnp.where(ordered & usable, times[1:] - origin, 0)
 
-        controller = self._controller(equation, *lax.stop_gradient((x0, origin)))
+        controller = self._controller(
+            equation, *lax.stop_gradient((x0, origin)), _is_differentiated(start + slope) > 0
+        )
         event = None
-        if (arrived := equation.arrived) is not None:
-            event = diffrax.Event(lambda t, y, args, **_: arrived(y, controller.allowance(t, y)))
+        if (arrival := equation.arrival) is not None:
+            event = diffrax.Event(
+                lambda t, y, args, **_: arrival.test(y, controller.allowance(t, y))
+            )
         refuge, span = lax.stop_gradient((start, elapsed[-1]))
         result = diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, field: _guarded(field, t, y, refuge)),
@@ -129,6 +161,8 @@ class Integrator(eqx.Module):
         assert result.ts is not None
         assert result.ys is not None
         saved, (rows, last) = jnp.isfinite(result.ts[0]), result.ys
+        if arrival is not None:
+            last = arrival.rest(last[0])
         status = first_fault(
             (~ordered, Status.BAD_TIMES),
             (~usable, Status.BAD_START),
@@ -140,6 +174,15 @@ class Integrator(eqx.Module):
         lost = jnp.where((status == Status.FINISHED) | (saved & ordered & usable), 0, jnp.nan)
         rows = jnp.where(saved[:, None, None], rows, last) + lost[:, None, None] * (start + slope)
         return rows, status, jnp.asarray(result.stats["num_steps"], jnp.int32)
+
+
+@jax.custom_jvp
+def _is_differentiated(x: Array) -> Array:
+    """1 if a derivative of `x` is being taken, else 0."""
+    return jnp.zeros(())
+
+
+_is_differentiated.defjvp(lambda primals, tangents: (jnp.ones(()), jnp.zeros(())))
 
 
 @eqx.filter_custom_jvp

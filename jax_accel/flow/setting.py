@@ -17,7 +17,7 @@ from jax_accel.geometry.packed import Packed
 from jax_accel.inputs import Skeleton, split_arguments, split_start
 from jax_accel.layout import Layout
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, largest
+from jax_accel.numerics import epsilon, largest, nonzero, scatter
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 
@@ -57,6 +57,20 @@ class Setting:
 
     def pack(self, tree: Split) -> Array:
         return self.layout.pack(_partition(tree)[0])
+
+    def mirror_change(self, dual: Array, change: Array) -> Array:
+        """How the mirror point responds to a `change` in `dual`, per unit of it."""
+        step = epsilon(dual) ** (1 / 3) * jnp.maximum(largest(dual), 1) / nonzero(largest(change))
+        to_primal = self.geometry.to_primal
+        return (to_primal(dual + step * change) - to_primal(dual)) / step
+
+    def dual_sizes(self, dual: Array, floor: Array) -> Array:
+        """What errors in `dual` are relative to, if those in x are absolute below `floor`."""
+        sizes = jnp.abs(self.geometry.recenter(dual))
+        gain = largest(self.mirror_change(dual, jnp.sign(scatter(dual.size, 0, dual))))
+        # An error that the mirror map hides now may show later, so it counts at least relatively.
+        most = jnp.maximum(jnp.max(sizes), 1)
+        return sizes + jnp.where(gain < 1, jnp.fmax(floor, jnp.minimum(floor / gain, most)), floor)
 
     def is_interior(self, x: Array) -> Array:
         """Whether the mirror map and its inverse bring `x` back."""

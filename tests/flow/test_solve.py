@@ -55,6 +55,15 @@ def test_accuracy_does_not_depend_on_units(size, pace):
     assert_allclose(solution.x / size, bessel(TIMES**2)[0], rtol=0, atol=1e-6)
 
 
+def test_derivatives_are_right_in_a_direction_where_the_flow_is_at_rest():
+    curvature = np.array([1.0, 400.0, 0.1])
+    slope = jax.jit(jax.grad(lambda x: from_rest(2, start=x, curvature=curvature).x[-1].sum()))
+
+    for start in [1.0, 0, 0], [0.0, 0, 0]:
+        expected = bessel(TIMES[-1:] ** 2, curvature, np.ones(3))[0][0]
+        assert_allclose(slope(np.array(start)), expected, rtol=0, atol=1e-7)
+
+
 def test_repeated_eager_calls_do_not_trace_again():
     from_rest(2.0)
     before = len(TRACES)
