@@ -1,5 +1,7 @@
 """Damped factorisation of a dense Hessian."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,6 +10,9 @@ from jax_accel.types import Scalar
 
 # Up to this size, straight-line code beats a call to LAPACK, above all under `vmap`.
 _UNROLLED_SIZE = 4
+# Inverting more than a block at once wakes BLAS's threads, which then spin against XLA's for 0.1 s.
+# Past the second size, the factorisation has woken them already.
+_BLOCK, _BLOCKED_SIZE = 31, 128
 
 
 def _cholesky(matrix: Array) -> Array:
@@ -40,8 +45,21 @@ def inverse_factor(factor: Array) -> Array:
     Those are faster, and safe to run side by side. Two batched LAPACK calls at once can each wait
     for the other's thread, which hangs a `vmap` on a machine with two cores.
     """
-    identity = jnp.eye(len(factor), dtype=factor.dtype)
-    return jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+    size = len(factor)
+    count = 1 if size > _BLOCKED_SIZE else -(-size // _BLOCK)
+    width = -(-size // count)
+    identity = jnp.eye(count * width, dtype=factor.dtype)
+    invert = partial(jax.scipy.linalg.solve_triangular, b=identity[:width, :width], lower=True)
+    if count == 1:
+        return invert(factor)
+    padded = identity.at[:size, :size].set(factor)
+
+    def add_rows(index: Array, inverse: Array) -> Array:
+        block = partial(lax.dynamic_slice_in_dim, start_index=index * width, slice_size=width)
+        rows = invert(block(block(padded), axis=1)) @ (block(identity) - block(padded) @ inverse)
+        return lax.dynamic_update_slice_in_dim(inverse, rows, index * width, 0)
+
+    return lax.fori_loop(0, count, add_rows, jnp.zeros_like(identity))[:size, :size]
 
 
 def damped_cholesky(matrix: Array, damping: Array, retry: Scalar = 0.0) -> tuple[Array, Array]:
