@@ -9,18 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.driver.certificate import gap_is_closed
-from jax_accel.driver.flatness import follows_ravine, hides_slope, least_curvature
+from jax_accel.driver.flatness import has_outrun, least_curvature
 from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.stationarity import stationarity
 from jax_accel.driver.survey import Survey, survey
-from jax_accel.numerics import epsilon, largest, nonzero, scatter, select, tiny, when
+from jax_accel.numerics import epsilon, largest, nonzero, scatter, select, when
 from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
-
-# Growth of a variable beyond this factor, along a flat valley, is taken as running away.
-_FAR = 1e6
-# Following a curved ravine takes more steps than this.
-_CRAWL = 50
 
 
 class Verdict(NamedTuple):
@@ -31,6 +26,7 @@ class Verdict(NamedTuple):
         asymptote: the objective levels off here without a minimum.
         drifting: the objective has stopped changing, but Newton's step still leads outwards.
         improved: `better` is a lower point.
+        sloping: slopes far above their rounding error show a long way down to `better`.
         escaped: `better` lies down a direction that the gradient does not show.
         decrement: the decrease that Newton's model still promises, doubled.
         noise: the rounding error of the objective.
@@ -40,6 +36,7 @@ class Verdict(NamedTuple):
     asymptote: Array
     drifting: Array
     improved: Array
+    sloping: Array
     escaped: Array
     better: Point
     decrement: Array
@@ -51,7 +48,7 @@ class Verdict(NamedTuple):
     def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
         balance = Balance.empty(point.x, problem.geometry)
-        return cls(no, no, no, no, no, point, zero, zero, balance, Counts().plus())
+        return cls(no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
 def audit(
@@ -67,9 +64,9 @@ def audit(
 
     A `vmap` lane that is not `active` skips the inner loops.
     """
-    chart, product, balance, counts = local_model(problem, point)
+    chart, product, balance, _, counts = local = local_model(problem, point)
     limit = active * jnp.minimum(4 * point.x.size + 10, 200 + 2 * steps)
-    newton = stationarity(chart, product, balance, start, tol, limit, strikes)
+    newton = stationarity(local, start, tol, limit, strikes)
     here, size, unit, step = chart.point, chart.size, newton.unit, newton.step
     stationary, unmodelled = newton.holds, newton.rounding.unmodelled
 
@@ -83,7 +80,7 @@ def audit(
     retrace = jnp.where(jnp.abs(travel) > size / 64, travel, retrace)
     retrace = jnp.where(unmodelled & chart.free & ~doubt.negative, retrace, 0)
     direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
-    surveyed = active & jnp.any(direction != 0) & (stationary | ~newton.helps)
+    surveyed = active & jnp.any(direction != 0) & (stationary | ~newton.helps | newton.concave)
     noise = newton.noise + stationary * newton.decrement
     slope_noise = newton.grad_error + stationary * jnp.abs(here.grad)
     line = when(
@@ -92,23 +89,17 @@ def audit(
         Survey.skipped(here),
     )
 
-    growth = size / (jnp.abs(start.x) + 1)
-    asymptote = line.asymptote | jnp.any(unmodelled & (epsilon(size) * growth > 1))
-    asymptote |= line.level & jnp.any(unmodelled & (growth > _FAR**0.5))
-    # Near underflow a tail has no slope or curvature left to survey.
-    asymptote |= stationary & jnp.any((balance.scale < tiny(size) ** 0.35) & (growth > _FAR))
-    flat = doubt.direction * nonzero(balance.scale)
-    asymptote |= ~line.level & follows_ravine(flat, growth > _FAR)
+    growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
+    asymptote = line.asymptote | has_outrun(newton.rounding, growth, flat, line.level, stationary)
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & jnp.all(balance.scale == 0)
-    # A straight, level valley also leaves a long Newton step, but one that changes nothing.
-    straight = jnp.any(doubt.direction != 0) & (newton.better.value <= here.value + newton.noise)
-    crawled = ~newton.within_tol & (~straight | (strikes > 0)) & (steps > _CRAWL)
-    refuted |= crawled & hides_slope(newton.rounding, step, size)
     refuted |= ~gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
 
-    better = chart.realize(select(line.lower, line.best, newton.better))
+    lower = select(line.lower, line.best, newton.better)
+    better, move = chart.realize(lower), lower.x - here.x
+    sloping = (here.grad + lower.grad) @ move < -16 * newton.grad_error @ jnp.abs(move)
+    sloping &= largest(move / unit) > epsilon(move) ** 0.5
     outwards = jnp.any(step * jnp.sign(here.x) > unit / 1000)
     # Products with a Hessian that has been formed call nothing.
     products = newton.counts.products + doubt.products if balance.factor is None else 0
@@ -117,6 +108,7 @@ def audit(
         asymptote=asymptote,
         drifting=(newton.decrement <= newton.noise) & outwards,
         improved=(newton.helps | line.lower) & (better.value <= point.value + newton.noise),
+        sloping=sloping,
         escaped=stationary & line.lower,
         better=better,
         decrement=newton.decrement,

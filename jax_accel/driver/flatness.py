@@ -10,6 +10,9 @@ from jax_accel.driver.rounding import Rounding
 from jax_accel.numerics import epsilon, largest, nonzero, scatter, typical
 from jax_accel.types import VectorMap
 
+# Growth of a variable beyond this factor, along a flat valley, is taken as running away.
+_FAR = 1e6
+
 
 class Doubt(NamedTuple):
     direction: Array  # zero if the curvature is positive in every direction examined
@@ -45,20 +48,18 @@ def least_curvature(
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
-def follows_ravine(flat: Array, far: Array) -> Array:
-    """Whether a curved, flat valley trades variables that ran `far` against ones that did not.
+def has_outrun(
+    rounding: Rounding, growth: Array, flat: Array, level: Array, stationary: Array
+) -> Array:
+    """Whether the variables ran so far along a tail that no survey can find its slope again.
 
-    Such a valley, as in x (1 - y) = c with x → ∞, narrows until rounding hides its slope.
+    The less that is left to see, the less `growth` is needed as evidence. `flat` is a direction
+    without curvature, in balanced units, and `level` says that the objective is constant along it.
     """
+    far = growth > _FAR
+    lost = rounding.unmodelled & (epsilon(growth) * growth > 1)
+    lost |= rounding.underflowed & far & stationary
+    lost |= rounding.faded & (growth > _FAR**0.5) & level
+    # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.
     share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)
-    return (share > 0.1) & (share < 0.9)
-
-
-def hides_slope(rounding: Rounding, step: Array, size: Array) -> Array:
-    """Whether the last digits of other variables hide the slope of a large one that still moves.
-
-    That is how a ravine ends in floating point, if it is too narrow to be seen as flat.
-    """
-    eps = epsilon(size)
-    hidden = rounding.unmodelled & (rounding.grad <= 16 * eps * rounding.stiffness)
-    return jnp.any(hidden & (size > 16) & (jnp.abs(step) > eps ** (1 / 3) * size))
+    return jnp.any(lost) | (~level & (share > 0.1) & (share < 0.9))

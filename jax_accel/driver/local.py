@@ -61,7 +61,17 @@ class Balance(NamedTuple):
         return v if self.factor is None else (self.factor @ v) @ self.factor
 
 
-def local_model(problem: Problem, point: Point) -> tuple[Chart, VectorMap, Balance, Counts]:
+class Local(NamedTuple):
+    """`damping` outweighs the rounding error of the balanced Hessian's eigenvalues."""
+
+    chart: Chart
+    product: VectorMap
+    balance: Balance
+    damping: Array
+    counts: Counts
+
+
+def local_model(problem: Problem, point: Point) -> Local:
     """The chart at `point`, with its Hessian's product and balance.
 
     Infinite curvature, as of |x|^1.5 at 0, counts as none.
@@ -90,8 +100,10 @@ def local_model(problem: Problem, point: Point) -> tuple[Chart, VectorMap, Balan
         else:
             product, counts = chart.face.restrict(product), counts.plus(counts)
             scale = probed_balance(product, scale)
-    if not dense:
-        return chart, product, Balance(scale, None, sizes), counts
-    balanced = hessian / nonzero(scale)[:, None] / nonzero(scale)
-    factor, _ = damped_cholesky(balanced, jnp.asarray(16 * epsilon(x), x.dtype))
-    return chart, product, Balance(scale, inverse_factor(factor), sizes), counts
+    factor, damping = None, jnp.asarray(16 * epsilon(x), x.dtype)
+    if dense:
+        balanced = hessian / nonzero(scale)[:, None] / nonzero(scale)
+        factor, needed = damped_cholesky(balanced, damping)
+        # More than a little is needed only where the curvature is really negative.
+        factor, damping = inverse_factor(factor), jnp.where(needed**2 < epsilon(x), needed, damping)
+    return Local(chart, product, Balance(scale, factor, sizes), damping, counts)

@@ -17,6 +17,8 @@ class Rounding(NamedTuple):
     grad: Array  # the error of evaluating the gradient
     stiffness: Array  # |H| |x|: how the gradient responds to relative errors in x
     unmodelled: Array  # the variables whose curvature predicted next to nothing
+    faded: Array  # those among them where the rounding of other variables is not to blame
+    underflowed: Array  # those whose curvature is too near underflow to measure
     interior: Array  # whether the objective is finite all around
 
 
@@ -43,7 +45,8 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
     def probe(index: Array, carry: _Probes) -> _Probes:
         mirrored = index == 3
         signs = jnp.where(mirrored, -1, 1) * scatter(size.size, 100 + index - mirrored, size)
-        nudge = jnp.where((index == 0) | ((index > 1) & ~carry.felt), widened, relative)
+        wide = (index == 0) | ((index > 1) & ~carry.felt)
+        nudge = jnp.where(wide, widened, relative)
         value, grad = chart.mismatch(signs * nudge)
         errors = (
             (index > 0) * value,
@@ -57,8 +60,8 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
         return _Probes(
             [jnp.maximum(a, jnp.abs(b)) for a, b in zip(carry.most, errors, strict=True)],
             grad,
-            jnp.where(index == 1, share < 0.05, carry.felt),
-            carry.unmodelled | ((index != 1) & (share > allowed)),
+            jnp.where(index == 1, share < 0.3, carry.felt),
+            carry.unmodelled | (wide & (share > allowed)),
         )
 
     # The first probe tests the model over the wide nudge. The second shows which small variables
@@ -68,10 +71,13 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
     found = lax.fori_loop(0, NOISE_PROBES, probe, _Probes(least, zeros, none, none))
     interior = jnp.isfinite(sum(map(jnp.sum, found.most)))
     value, grad, uneven, stiffness = select(interior, found.most, least)
-    unmodelled = (interior & found.unmodelled) | (scale < tiny(scale) ** 0.35)
+    underflowed, failed = scale < tiny(scale) ** 0.35, interior & found.unmodelled
+    faded = failed & (stiffness <= 4 * scale * (scale * size))
     # What opposite nudges agree on comes from the third derivative, not from rounding.
     grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()
-    return Rounding(value, grad, stiffness, unmodelled, interior)
+    return Rounding(
+        value, grad, stiffness, failed | underflowed, faded | underflowed, underflowed, interior
+    )
 
 
 def collapse_ratio(x: Array) -> float:

@@ -60,6 +60,8 @@ def rule(
     progress = point.value < tally.value - verdict.noise
     progress |= verdict.decrement < tally.decrement / 2
     strikes = jnp.where(progress, 0, tally.strikes + 1)
+    # An offset can hide progress from the values, so a solve that can still descend never stalls.
+    strikes = jnp.where(verdict.improved & verdict.sloping, jnp.minimum(strikes, _STRIKES), strikes)
     stuck = halted | (strikes >= _STRIKES)
     # A restart costs the method its memory. A Newton model that promises more than the whole
     # descent so far is wild, and not worth that.
@@ -74,7 +76,7 @@ def rule(
     polish &= eager & (steps < max_steps - 1)
     converged = verdict.converged & ~polish & ~overflowing
     hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
-    hopeless |= overflowing | (ran_away & (stalled | (steps >= max(max_steps, _LONG_RUN))))
+    hopeless |= overflowing | (ran_away & (stalled | (steps >= jnp.maximum(max_steps, _LONG_RUN))))
     status = jnp.select(
         [~finite, converged, hopeless, stalled],
         [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.driver.chart import Chart, FaceChart
-from jax_accel.driver.local import Balance
+from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import NOISE_PROBES, Rounding, collapse_ratio, measure_rounding
-from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise
-from jax_accel.types import Counts, Point, VectorMap
+from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise, when
+from jax_accel.types import Counts, Point
 
 # Curvature that overstates a change in slope by this factor belongs to a barrier.
 _MISJUDGED = 1e3
@@ -28,6 +28,7 @@ class Stationarity(NamedTuple):
         step: that step, cut to `unit`.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
+        concave: the step met negative curvature, so its length means nothing.
         decrement: the decrease that the model promises, doubled.
         noise: the rounding error of the value.
         grad_error: that of each partial derivative.
@@ -39,6 +40,7 @@ class Stationarity(NamedTuple):
     unit: Array
     helps: Array
     better: Point
+    concave: Array
     decrement: Array
     noise: Array
     grad_error: Array
@@ -47,9 +49,7 @@ class Stationarity(NamedTuple):
 
 
 def stationarity(
-    chart: Chart,
-    product: VectorMap,
-    balance: Balance,
+    local: Local,
     start: Point,
     tol: Array,
     limit: Array,
@@ -60,6 +60,7 @@ def stationarity(
     Each of the `strikes`, an audit in a row that saw no progress, is evidence that the gradient's
     rounding error is larger than measured, and doubles the allowance for it.
     """
+    chart, product, balance, damping, _ = local
     here, size, eps = chart.point, chart.size, epsilon(chart.size)
     live, scale = balance.scale > 0, nonzero(balance.scale)
     unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
@@ -68,7 +69,10 @@ def stationarity(
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
     fine = jnp.maximum(tol**2, 4 * eps)
-    borrowed = fine * (typical(balance.scale * size) + eps * typical(balance.scale * start.x))
+    first = typical(balance.scale * start.x)
+    collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
+    collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
+    borrowed = fine * (typical(balance.scale * size) + collapsed * eps * first)
     borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
     slack = jnp.minimum(borrowed / scale + chart.slack, tol * own / 8)
@@ -81,8 +85,9 @@ def stationarity(
 
     # The residual must be far below tol, or a flat direction could hide behind a stiff one.
     target = (spare * fine * rounding.stiffness + evaluation_error) / scale
+    # Without damping, rounding along a flat direction would throw off the step in all the others.
     newton = balance.solve(
-        product,
+        lambda v: product(v) + damping * scale * (scale * v),
         -here.grad / scale,
         lambda step, residual: jnp.all(jnp.abs(residual) <= target / margin) & jnp.any(step != 0),
         limit,
@@ -110,8 +115,6 @@ def stationarity(
 
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
-    collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
-    collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
     # Along a flat direction, the chart's own rounding passes for a slope.
     spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
     # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
@@ -119,6 +122,11 @@ def stationarity(
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
     descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
     at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
+    long = jnp.abs(step) > eps ** (1 / 3) * size
+    suspect = (limit > 0) & at_floor & ~within_tol & jnp.any(long)
+    at_floor = when(
+        suspect, lambda _: ~jnp.any(long & _bends(chart, step, balance.scale, grad_error)), at_floor
+    )
     holds = (within_tol | at_floor) & ~jnp.any(stranded)
 
     noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
@@ -129,6 +137,31 @@ def stationarity(
         better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
         helps |= jnp.any(stranded)
     counts = Counts(NOISE_PROBES + len(moves), products=2 * NOISE_PROBES + newton.products)
+    counts = counts.plus(Counts(suspect, products=suspect))
     return Stationarity(
-        holds, within_tol, step, unit, helps, better, decrement, noise, grad_error, rounding, counts
+        holds,
+        within_tol,
+        step,
+        unit,
+        helps,
+        better,
+        newton.blocked,
+        decrement,
+        noise,
+        grad_error,
+        rounding,
+        counts,
     )
+
+
+def _bends(chart: Chart, step: Array, scale: Array, grad_error: Array) -> Array:
+    """The variables for which the model fails a little way along `step`.
+
+    A step that rounding leaves long is harmless on a valley floor, straight or gently curved.
+    But a ravine so narrow that the last digits of one variable hide another's slope bends at once.
+    """
+    size, coarse = chart.size, epsilon(step) ** (1 / 3)
+    share = largest(scale * step) / nonzero(coarse * largest(scale * size))
+    stretch = jnp.clip(step / jnp.maximum(share, coarse), -size, size)
+    surprise = jnp.abs(chart.mismatch(stretch)[1])
+    return surprise > scale * largest(scale * stretch) / 4 + 4 * grad_error

@@ -66,13 +66,17 @@ def survey(
         rise = point.value - start.value
         # Rounding grows with distance, so a small fall in value counts only if the slopes show it.
         spread = 1 + jnp.abs(t)
-        fall = t * (start.grad + point.grad) @ direction / 2 + slope_floor * jnp.abs(t) * spread
+        ahead = t * point.grad @ direction
+        fall = (t * start.grad @ direction + ahead) / 2
+        # If the values show no fall, a point where the slope has turned may lie far past the dip.
+        fall = jnp.where(rise < -noise, fall, jnp.maximum(fall, ahead))
+        fall += slope_floor * jnp.abs(t) * spread
         fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
         fall = jnp.where(point.finite & (rise <= noise), fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
-        flat &= jnp.sign(t) * (point.grad @ direction) <= _LEVELS**2 * slope_floor
+        flat &= ahead / jnp.abs(t) <= _LEVELS**2 * slope_floor
         return best, lowest, level, first_rise.at[side].min(jnp.where(flat, _RUNGS, rung))
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)

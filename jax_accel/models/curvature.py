@@ -6,13 +6,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.models.balance import dense_balance, probed_balance
+from jax_accel.models.face import Face
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import largest, nonzero, scatter
 from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
-from jax_accel.types import Point, Scalar, VectorMap
+from jax_accel.types import Scalar, VectorMap
 
 MAX_FACTOR_SIZE = 1024
 SKETCH_RANK = 128
+_REACH = 100
 
 
 class Curvature(NamedTuple):
@@ -39,20 +41,29 @@ class Curvature(NamedTuple):
         return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 
 
+def curvature_floor(face: Face) -> Array:
+    """A floor for each variable's curvature, which vanishes with its gradient.
+
+    Curvature that has all but faded would send a variable absurdly far. A line search or a secant
+    pair cuts such a move short only where it raises the objective, and not along a flat direction.
+    """
+    return jnp.abs(face.grad) / (_REACH * jnp.maximum(jnp.abs(face.here.x), 1))
+
+
 def damped_hessian(
-    hessian: Array, here: Point, damping: Array, retry: Scalar = 0.0
+    hessian: Array, face: Face, damping: Array, retry: Scalar = 0.0
 ) -> tuple[Array, Array, Array]:
     """Scales, the factor of the scaled Hessian plus at least `damping`, and the damping used."""
-    scale = dense_balance(hessian)
-    # Along a variable without curvature, propose a move of about the variable's size.
-    fallback = jnp.sqrt(jnp.abs(here.grad) / (damping * jnp.maximum(jnp.abs(here.x), 1)))
-    scale = jnp.where(scale > 0, scale, nonzero(fallback))
+    # Along a variable without any curvature, propose a move of about the variable's size.
+    least = curvature_floor(face) * jnp.where(jnp.any(hessian != 0, axis=1), 1, _REACH)
+    hessian += jnp.diag(jnp.maximum(least - jnp.abs(jnp.diag(hessian)), 0))
+    scale = nonzero(dense_balance(hessian))
     return scale, *damped_cholesky(hessian / scale[:, None] / scale, damping, retry)
 
 
-def factored(hessian: Array, here: Point, precision: float) -> Curvature:
+def factored(hessian: Array, face: Face, precision: float) -> Curvature:
     """A whole Hessian whose entries have the relative error `precision`."""
-    scale, factor, _ = damped_hessian(hessian, here, jnp.asarray(4 * precision, hessian.dtype))
+    scale, factor, _ = damped_hessian(hessian, face, jnp.asarray(4 * precision, hessian.dtype))
     return Curvature(scale**-2, inverse_factor(factor))
 
 

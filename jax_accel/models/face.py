@@ -26,9 +26,11 @@ class Face:
     Attributes:
         grad: the gradient of the objective plus the penalty, along the face.
         noise: the rounding error of the value, beyond that of a point where the gradient vanishes.
+        bounded: whether a move can meet a boundary or a kink.
     """
 
     noise: Scalar = 0.0
+    bounded = False
 
     def __init__(self, here: Point) -> None:
         self.here, self.grad = here, here.grad
@@ -59,7 +61,7 @@ class Face:
 
         If `wary`, the point stops just short of any boundary.
         """
-        point = objective.evaluate(self.here.x + t * direction)
+        point = objective.evaluate(self.here.x + jnp.where(t > 0, t * direction, 0))
         ahead = point.grad @ direction
         return point, t * (slope + ahead) / 2, ahead
 
@@ -71,6 +73,8 @@ class ProxFace(Face):
         normal: the subgradient of the penalty and the set where that step lands.
         residual: the step, divided by minus its sizes. It vanishes just at a stationary point.
     """
+
+    bounded = True
 
     def __init__(self, geometry: Geometry, here: Point, sizes: Array, lean: Array | float = 0.0):
         self.here, self.geometry, self.sizes = here, geometry, sizes

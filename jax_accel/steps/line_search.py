@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.models.face import Face, ProxFace
+from jax_accel.models.face import Face
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import reconcile, select, value_noise
+from jax_accel.numerics import epsilon, reconcile, select, value_noise, when
 from jax_accel.types import Point
 
-_MAX_TRIALS = 30
+_MAX_TRIALS, _PATIENT_TRIALS = 30, 5
 _SUFFICIENT = 1e-4
+_OVERSHOOT = 0.01
 
 
 class _Sample(NamedTuple):
@@ -22,18 +23,6 @@ class _Sample(NamedTuple):
     slope: Array
 
 
-class _Carry(NamedTuple):
-    point: Point
-    last: _Sample
-    low: _Sample
-    high: _Sample
-    t: Array
-    final: Array
-    done: Array
-    trials: Array
-    wary: Array
-
-
 class Searched(NamedTuple):
     """The point reached at `t`, which is 0 on failure, and its slope over the starting slope."""
 
@@ -42,6 +31,22 @@ class Searched(NamedTuple):
     slope_left: Array
     trials: Array
     wary: Array  # whether it had to stop short of a boundary
+
+
+class _Trial(NamedTuple):
+    point: Point
+    sample: _Sample
+    final: Array  # whether the search ends here, whatever it found
+    count: Array
+    wary: Array
+
+
+class _Carry(NamedTuple):
+    trial: _Trial
+    low: _Sample
+    high: _Sample
+    lower: Array
+    done: Array
 
 
 def _between(low: _Sample, high: _Sample, count: Array) -> Array:
@@ -55,7 +60,9 @@ def _between(low: _Sample, high: _Sample, count: Array) -> Array:
     parabola = low.slope / (2 * (low.slope - mean))
     fraction = jnp.minimum(cubic, jnp.maximum(4 * parabola, 0.1))
     fraction = jnp.where(jnp.isfinite(fraction), fraction, 0.2 ** jnp.minimum(count, 8))
-    from_start = high.t * jnp.clip(fraction, 1e-6, 0.9)
+    # A retreat that has gone on for long speeds up, since its first trial may be off by any factor.
+    hasty = jnp.minimum(fraction, 0.1 ** (count - _PATIENT_TRIALS))
+    from_start = high.t * jnp.clip(hasty, 1e-6, 0.9)
     inside = low.t + width * jnp.clip(jnp.where(jnp.isfinite(cubic), fraction, 0.5), 0.1, 0.9)
     inside = jnp.where(high.t > 20 * low.t, jnp.sqrt(low.t) * jnp.sqrt(high.t), inside)
     return jnp.where(low.t == 0, from_start, inside)
@@ -82,34 +89,49 @@ def line_search(
     search that runs out of trials evaluates its best one again. A `negligible` step is judged
     by its value alone, since its slopes are rounding errors.
     """
-    here = face.here
+    here, zero = face.here, jnp.zeros_like(slope)
 
-    def iterate(carry: _Carry) -> _Carry:
-        t, count = carry.t, carry.trials + 1
-        point, estimate, ahead = face.probe(objective, direction, slope, t, carry.wary)
+    def attempt(t: Array, final: Array, count: Array, wary: Array) -> _Trial:
+        point, estimate, ahead = face.probe(objective, direction, slope, t, wary)
         rise = reconcile(here.value, point.value, estimate, face.noise)
-        new = _Sample(t, rise / -slope, ahead / -slope)
-        lower = (new.rise <= -_SUFFICIENT * t) & (new.rise <= carry.low.rise)
-        done = carry.final | (lower & (new.slope >= -flatten))
-        done |= negligible & (rise <= value_noise(here.value) + face.noise)
-        low, high = select(lower, (new, carry.high), (carry.low, new))
-        tries = count.astype(t.dtype)
-        t = jnp.where(high.t < jnp.inf, _between(low, high, tries), _beyond(carry.low, new, tries))
-        vanished = ~lower & (point.value == here.value) & (ahead == slope)
-        final = vanished | (count >= _MAX_TRIALS) | (high.t - low.t < 0.01 * low.t)
-        t = jnp.where(final, low.t, t)
-        after = _Carry(point, new, low, high, t, final, done, count, carry.wary)
-        if isinstance(face, ProxFace):
-            # The objective may be infinite on the boundary alone, so try the same step short of it.
-            again = carry._replace(point=point, trials=count, wary=jnp.array(True))
-            return select(~point.finite & ~carry.wary & ~carry.final, again, after)
-        return after
+        final |= negligible & (rise <= value_noise(here.value) + face.noise)
+        return _Trial(point, _Sample(t, rise / -slope, ahead / -slope), final, count + 1, wary)
 
-    zero = jnp.zeros_like(slope)
-    origin = _Sample(zero, zero, zero - 1)
-    idle = ~(active & (slope < 0) & jnp.isfinite(slope))
-    unbounded = origin._replace(t=zero + jnp.inf)
-    no = jnp.array(False)
-    start = _Carry(here, origin, origin, unbounded, zero + 1, no, idle, jnp.int32(0), no)
-    end = lax.while_loop(lambda carry: ~carry.done, iterate, start)
-    return Searched(end.point, end.last.t, -end.last.slope, end.trials, end.wary)
+    def judge(trial: _Trial, best: Array, short: Array) -> tuple[Array, Array]:
+        """Whether a trial improves on the `best` rise so far, and whether it ends the search."""
+        # Where the values are too coarse to tell, the sign of the slope decides. The ends of a long
+        # step that overshot can hide a rise between them.
+        new, blind = trial.sample, abs(trial.point.value - here.value) <= value_noise(here.value)
+        lower = (new.rise <= best) | (blind & (new.slope < 0))
+        lower &= ~(blind & (new.t > short) & (new.slope > _OVERSHOOT))
+        lower &= new.rise <= -_SUFFICIENT * new.t
+        return lower, trial.final | (lower & (new.slope >= -flatten))
+
+    def go_on(first: _Trial) -> _Trial:
+        short = epsilon(slope) ** (1 / 3) * (jnp.abs(here.grad) @ jnp.abs(here.x)) / -slope
+
+        def retry(carry: _Carry) -> _Carry:
+            (point, new, _, count, wary), old = carry.trial, (carry.low, carry.high)
+            low, high = select(carry.lower, (new, carry.high), (carry.low, new))
+            tries = count.astype(slope.dtype)
+            inside, outside = _between(low, high, tries), _beyond(carry.low, new, tries)
+            vanished = ~carry.lower & (point.value == here.value) & (new.slope == -1)
+            final = vanished | (count >= _MAX_TRIALS) | (high.t - low.t < 0.01 * low.t)
+            t = jnp.where(final, low.t, jnp.where(high.t < jnp.inf, inside, outside))
+            if face.bounded:
+                # The objective may be infinite on the boundary alone, so stop just short of it.
+                again = ~point.finite & ~wary
+                t, low, high = select(again, (new.t, *old), (t, low, high))
+                final, wary = final & ~again, wary | again
+            trial = attempt(t, final, count, wary)
+            return _Carry(trial, low, high, *judge(trial, low.rise, short))
+
+        origin = _Sample(zero, zero, zero - 1)
+        start = _Carry(first, origin, origin._replace(t=zero + jnp.inf), *judge(first, zero, short))
+        return lax.while_loop(lambda carry: ~carry.done, retry, start).trial
+
+    # The first trial stands outside the loop, so that a step that accepts it pays for no bracket.
+    downhill = active & (slope < 0) & jnp.isfinite(slope)
+    first = attempt(zero + downhill, ~downhill, jnp.int32(0), jnp.array(False))
+    end = when(~judge(first, zero, zero)[1], go_on, first)
+    return Searched(end.point, end.sample.t, -end.sample.slope, end.count, end.wary)

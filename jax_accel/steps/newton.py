@@ -27,7 +27,7 @@ def newton_step(
     # A start with negative curvature is far from any minimiser, so its first steps are cautious.
     retry, failed = jnp.where(damping == 0, 0.1, 0), damping < 0
     damping = jnp.maximum(jnp.abs(damping), 4 * epsilon(damping))
-    scale, factor, damping = damped_hessian(hessian, here._replace(grad=face.grad), damping, retry)
+    scale, factor, damping = damped_hessian(hessian, face, damping, retry)
     move = -cholesky_solve(factor, face.grad / scale) / scale
     negligible = largest(scale * move) < epsilon(scale) ** 0.8 * largest(scale * here.x)
     if isinstance(face, ProxFace):

@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
-from jax_accel.models.curvature import Curvature, factored, rebalanced, sketched
-from jax_accel.models.face import ProxFace, face_at
+from jax_accel.models.curvature import Curvature, curvature_floor, factored, rebalanced, sketched
+from jax_accel.models.face import Face, ProxFace, face_at
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.models.secant import Pairs, apply_metric, newest, no_pairs, remember, update_diagonal
 from jax_accel.models.thinning import ThinnedHessian
@@ -21,7 +21,7 @@ from jax_accel.steps.newton import newton_step
 from jax_accel.steps.plan import Plan, largest_plan
 from jax_accel.steps.proximal_newton import proximal_newton
 from jax_accel.steps.purchase import Ledger, review, review_period
-from jax_accel.types import Counts, Point, VectorMap
+from jax_accel.types import Counts, Point
 
 # Older pairs describe curvature that a new Hessian knows better.
 _PAIRS_KEPT = 2
@@ -103,6 +103,7 @@ class QuasiNewtonStep(Step):
             # The fit sets the diagonal's scale. Without curvature to fit, the step's length does.
             diagonal = carry[0] * jnp.where(found.t > 0, metric.boost * found.t, 1)
             diagonal = update_diagonal(diagonal, step, change, curvature)
+            diagonal = jnp.minimum(diagonal, 1 / curvature_floor(face))
             return diagonal, jnp.where(fresh, 1, jnp.maximum(carry[1], 1))
 
         # The metric is stretched until the minimum along a direction tends to lie at t = 1.
@@ -158,14 +159,13 @@ def _maintain(
     objective, one = problem.objective, jnp.ones_like(state.decrease)
     composite = is_composite(problem.geometry)
 
-    def on_face(product: VectorMap, stock: _Stock) -> VectorMap:
-        return face_at(problem.geometry, here, stock.metric.sizes).restrict(product)
+    def face(stock: _Stock) -> Face:
+        return face_at(problem.geometry, here, stock.metric.sizes)
 
     def buy_diagonal(stock: _Stock) -> _Stock:
         old = stock.metric.curvature
-        diagonal, differs = rebalanced(
-            on_face(objective.hessian_product(here.x), stock), old.diagonal
-        )
+        product = face(stock).restrict(objective.hessian_product(here.x))
+        diagonal, differs = rebalanced(product, old.diagonal)
         metric = Metric(
             old._replace(diagonal=jnp.where(differs, diagonal, old.diagonal)),
             stock.metric.bought & ~differs,
@@ -182,11 +182,11 @@ def _maintain(
             hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
             if composite:
                 point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
-            new, counts = factored(hessian, here, precision), counts.plus(Counts(hessians=1))
+            new, counts = factored(hessian, face(stock), precision), counts.plus(Counts(hessians=1))
             live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
         else:
             diagonal = stock.metric.curvature.diagonal
-            new = sketched(on_face(product, stock), diagonal, count, thinned.dtype)
+            new = sketched(face(stock).restrict(product), diagonal, count, thinned.dtype)
             counts = Counts(products=plan.rank)
         metric, live = select(new.usable, (Metric(new, new.usable, one), live), stock[:2])
         return _Stock(metric, live, stock.counts.plus(counts), point)

@@ -76,9 +76,7 @@ def test_success_always_means_a_minimizer(size, dtype, name, seed):
         name, rng.uniform(0.1, 3, 2) + (name == "start against a barrier"), size, dtype, **disguise
     )
 
-    # A documented limit: secant steps can drift along invariant directions, and then fail.
-    drifted = name == "shift invariant" and abs(x).max() > 100
-    assert result.success or name not in SOLVABLE or drifted
+    assert result.success or name not in SOLVABLE
     assert at_minimizer(LANDSCAPES[name], x, dtype) or not result.success
 
 
@@ -236,16 +234,42 @@ def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
     assert np.abs(jax.grad(transport)(result.x)).max() < 1e-14
 
 
-@pytest.mark.parametrize(
-    ("dtype", "starts"), [(np.float32, [10, 100, 1000, 5000]), (np.float64, [10, 100, 1000, 1e5])]
-)
-def test_a_ravine_that_narrows_for_ever_is_no_success(dtype, starts):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_ravine_that_narrows_for_ever_is_no_success(dtype):
     def beale(x):
         return jnp.sum(
             (np.float32([1.5, 2.25, 2.625]) - x[0] * (1 - x[1] ** jnp.arange(1, 4))) ** 2
         )
 
-    for start in starts:
-        result = ja.minimize(beale, np.full(2, start, dtype))
+    rng = np.random.default_rng(0)
+    starts = rng.choice([-1, 1], (200, 2)) * 10 ** rng.uniform(-1, 4, (200, 2))
 
-        assert not result.success or np.allclose(result.x, [3, 0.5])
+    for start in starts:
+        result = ja.minimize(beale, start.astype(dtype), max_steps=2000)
+
+        assert result.success == np.allclose(result.x, [3, 0.5], atol=1e-4), start
+
+
+def test_sharp_bends_are_found_when_an_offset_hides_every_change_in_value():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        disguise = {"scale": 1e-6, "offset": -1e4, "units": 10 ** rng.uniform(-2, 2, (2, 20))}
+
+        result, x = solve("shift invariant", rng.uniform(0.1, 3, 2), 40, np.float32, **disguise)
+
+        assert result.success, seed
+        assert at_minimizer(SOLVABLE["shift invariant"], x, np.float32), seed
+
+
+def test_dependent_columns_with_large_coefficients_are_no_asymptote():
+    def squares(w, features, targets):
+        return jnp.mean((features @ w - targets) ** 2)
+
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        features = rng.normal(size=(100, 6)) + rng.choice([0, 3, 30])
+        features[:, 0], features[:, 5] = 1, features[:, 3] + features[:, 4]
+        targets = features @ (rng.normal(size=6) * 10 ** rng.uniform(0, 5, 6))
+        data = np.float32(features), np.float32(targets + 1000 * rng.normal(size=100))
+
+        assert ja.minimize(squares, np.zeros(6, np.float32), data).success, seed
