@@ -15,17 +15,20 @@ from jax_accel.types import PyTree
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class ByIdentity:
-    """Lets an unhashable object be a static argument of `jit`."""
+class Opaque:
+    """Lets an unhashable object be a static argument of `jit`.
 
-    value: Any
+    A function is cached by its identity. Data may have been changed in place, so it never is.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, id(value if callable(value) else self)
 
     def __hash__(self) -> int:
-        return id(self.value)
+        return self._key
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.value is self.value
+        return isinstance(other, Opaque) and other._key == self._key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Skeleton:
     def fill(self, arrays: Sequence[Any]) -> PyTree:
         remaining = iter(arrays)
         leaves = [next(remaining) if entry is None else entry[1] for entry in self.fixed]
-        leaves = [leaf.value if isinstance(leaf, ByIdentity) else leaf for leaf in leaves]
+        leaves = [leaf.value if isinstance(leaf, Opaque) else leaf for leaf in leaves]
         return self.structure.unflatten(leaves)
 
 
@@ -46,7 +49,7 @@ def _hashable(leaf: Any) -> Any:
     try:
         hash(leaf)
     except TypeError:
-        return ByIdentity(leaf)
+        return Opaque(leaf)
     return leaf
 
 
@@ -54,6 +57,11 @@ def _split(leaves: list[Any], structure: Any, traced: list[bool]) -> tuple[list[
     pairs = list(zip(leaves, traced, strict=True))
     fixed = tuple(None if is_traced else (type(x), _hashable(x)) for x, is_traced in pairs)
     return [x for x, is_traced in pairs if is_traced], Skeleton(structure, fixed)
+
+
+def as_arguments(args: Any) -> tuple:
+    """Anything but a tuple is one argument."""
+    return args if isinstance(args, tuple) else (args,)
 
 
 def split_arguments(tree: PyTree) -> tuple[list[Any], Skeleton]:

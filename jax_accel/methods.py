@@ -9,22 +9,19 @@ needs only its products with vectors, and "auto" is dense up to 300 variables.
 Rates are for convex objectives. R is the distance from the start to a minimiser.
 """
 
-from jax_accel.geometry import Euclidean, Geometry
-from jax_accel.geometry.base import is_composite
-from jax_accel.geometry.composite import combine
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.loops.descent import Descent
 from jax_accel.loops.naive import Naive
 from jax_accel.loops.symplectic import Symplectic
+from jax_accel.pairing import Default, RateMatching
 from jax_accel.policies import Adaptive, FixedCredit, Polynomial
-from jax_accel.protocols import Method, Problem
+from jax_accel.protocols import Method
 from jax_accel.steps.gradient import AdaptiveGradientStep, GradientStep
-from jax_accel.steps.plan import choose_plan
 from jax_accel.steps.proximal import ProximalStep
 from jax_accel.steps.quasi_newton import QuasiNewtonStep
 from jax_accel.steps.taylor import AdaptiveTaylorStep, Solver, TaylorStep, check_solver
 from jax_accel.theory import paper_constant, sharp_constant
-from jax_accel.types import PyTree, Scalar
+from jax_accel.types import Scalar
 from jax_accel.validation import check_number, check_order
 
 __all__ = [
@@ -42,27 +39,6 @@ __all__ = [
 ]
 
 
-class _Default(Descent):
-    def for_geometry(self, geometry: Geometry | None) -> Method:
-        # Only the mirror map keeps clear of the edge of a set that has no projection.
-        is_open = geometry is not None and geometry.open
-        return accelerated().for_geometry(geometry) if is_open else self
-
-    def for_problem(self, problem: Problem) -> Method:
-        plan = choose_plan(problem.objective, is_composite(problem.geometry))
-        return Descent(QuasiNewtonStep(plan))
-
-
-class _RateMatching(Acceleration):
-    def for_geometry(self, geometry: Geometry | None) -> Method:
-        if self.degree > 2 or geometry is None or not (is_composite(geometry) or geometry.relative):
-            return super().for_geometry(geometry)
-        assert isinstance(self.move, TaylorStep)
-        assert isinstance(self.policy, Polynomial)
-        step = GradientStep(1 / self.move.weight)
-        return Acceleration(step, Polynomial(self.policy.scale / 2), 2).for_geometry(geometry)
-
-
 def default() -> Method:
     """What `minimize` runs when it is given no method. It assumes smoothness, not convexity.
 
@@ -72,7 +48,7 @@ def default() -> Method:
     penalty it works on the active face. Under a potential without a projection it is
     `accelerated()`.
     """
-    return _Default(QuasiNewtonStep())
+    return Default(QuasiNewtonStep())
 
 
 def rate_matching(
@@ -118,7 +94,7 @@ def rate_matching(
         C = (sharp_constant if C == "sharp" else paper_constant)(order, N)
     check_number("C", C)
     step = TaylorStep(order, N / step_size, check_solver(solver))
-    return _RateMatching(step, Polynomial(step_size * C), order)
+    return RateMatching(step, Polynomial(step_size * C), order)
 
 
 def nesterov(step_size: Scalar | None = None) -> Method:
@@ -226,18 +202,3 @@ def symplectic(
     check_number("step_size", step_size)
     check_number("C", C)
     return Symplectic(order * 1.0, step_size * 1.0, C * 1.0, bool(restart))
-
-
-def resolve(
-    method: Method | None, geometry: PyTree, penalty: PyTree = None
-) -> tuple[Method, Geometry | None]:
-    """What a driver should run, given a user's `method`, `geometry` and `penalty`."""
-    if method is not None and not isinstance(method, Method):
-        raise TypeError(
-            f"method must come from a call like jax_accel.methods.accelerated(), not {method!r}."
-        )
-    geometry = combine(geometry, penalty)
-    method = method or default()
-    if method.adaptive and isinstance(geometry, Euclidean):
-        geometry = None  # it says only that there is no constraint, so any order may pick its own
-    return method.for_geometry(geometry), geometry

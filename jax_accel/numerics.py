@@ -1,12 +1,10 @@
-"""Floating-point and control-flow helpers."""
+"""Floating-point helpers."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from jax_accel.types import Point, PyTree, Scalar
@@ -25,6 +23,10 @@ def tiny(x: Array) -> float:
 def nonzero(x: Array) -> Array:
     """`x` with ones for zeros: a safe divisor where the numerator vanishes too."""
     return jnp.where(x == 0, 1, x)
+
+
+def finite_or_zero(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
 
 
 def largest(x: Array) -> Array:
@@ -55,45 +57,6 @@ def interpolate(start: T, end: T, fraction: Scalar) -> T:
         return mixed + lax.stop_gradient(jnp.clip(mixed, low, high) - mixed)
 
     return jax.tree.map(leaf, start, end)
-
-
-def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-
-
-@custom_vmap
-def _in_any_lane(condition: Array) -> Array:
-    return condition
-
-
-@_in_any_lane.def_vmap
-def _(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
-    return _in_any_lane(jnp.any(condition)), False
-
-
-@custom_vmap
-def _unless_idle(condition: Array, new: T, old: T) -> T:
-    return new
-
-
-@_unless_idle.def_vmap
-def _(size: int, batched: list, condition: Array, new: T, old: T) -> tuple[T, T]:
-    axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
-    return jax.vmap(select, axes)(condition, new, old), jax.tree.map(lambda _: True, new)
-
-
-def when(condition: Array, update: Callable[[T], T], value: T) -> T:
-    """`update(value)` if `condition` holds, else `value`.
-
-    Under `vmap`, `lax.cond` always runs both branches. This runs only if some lane needs it. The
-    loop's test is the same for all lanes, so that XLA sees one trip at most: otherwise it moves the
-    work out of the loop, where it always runs.
-    """
-    return lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.array(False), _unless_idle(condition, update(carry[1]), carry[1])),
-        (_in_any_lane(condition), value),
-    )[1]
 
 
 def scatter(size: int, seed: ArrayLike, like: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,16 +22,22 @@ def is_numbers(node: Any) -> bool:
     return all(map(is_numbers, node)) and len(set(map(len, node))) == 1
 
 
+class Listed(NamedTuple):
+    """A list of numbers: one for each branch of a list as long, and otherwise an array."""
+
+    numbers: np.ndarray | Array
+
+
 def as_setting(name: str, setting: PyTree) -> PyTree:
-    """A number, a list of numbers, an array, or a tree of those, with lists turned into arrays."""
+    """A number, a list of numbers, an array, or a tree of those, with each list as one leaf."""
 
     def leaf(node: Any) -> Any:
         if isinstance(node, numbers.Real):
             return float(node)
-        node = np.asarray(node) if is_numbers(node) else node
-        if not isinstance(node, np.ndarray | jax.Array) or jnp.iscomplexobj(node):
+        array = np.asarray(node) if is_numbers(node) else node
+        if not isinstance(array, np.ndarray | jax.Array) or jnp.iscomplexobj(array):
             raise TypeError(f"{name} must hold real numbers or arrays, but got {node!r}.")
-        return node
+        return Listed(array) if is_numbers(node) else array
 
     return jax.tree.map(leaf, setting, is_leaf=is_numbers)
 
@@ -54,10 +60,18 @@ def spread(name: str, setting: PyTree, x: PyTree) -> PyTree:
             )
         return jnp.broadcast_to(jnp.asarray(value, real_dtype(x)), jnp.shape(x))
 
-    return jax.tree.map(leaf, along_prefix(name, _fill, setting, x), x)
+    return jax.tree.map(leaf, along_prefix(name, _fill, setting, x, is_leaf=_is_listed), x)
+
+
+def _is_listed(node: Any) -> bool:
+    return isinstance(node, Listed)
 
 
 def _fill(value: Any, subtree: PyTree) -> PyTree:
+    if _is_listed(value):
+        value = value.numbers
+        if isinstance(subtree, list) and len(subtree) == len(value):
+            return list(map(_fill, value, subtree))
     return jax.tree.map(lambda _: value, subtree)
 
 

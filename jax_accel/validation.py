@@ -14,6 +14,11 @@ MAX_TRACE_ENTRIES = 2**28
 MAX_STEPS = 2**31 - 2
 
 
+def check_objective(fun: object) -> None:
+    if not callable(fun):
+        raise TypeError(f"fun must be a function of (x, *args), but got {type(fun).__name__}.")
+
+
 def check_integer(name: str, value: object, low: int, high: int, cure: str = "") -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(

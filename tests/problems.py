@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 
-from jax_accel.methods import resolve
+from jax_accel.pairing import resolve
 from jax_accel.protocols import Problem
 
 

@@ -1,15 +1,17 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import jax_accel
 
 LAYERS = [
-    ["types", "validation", "theory", "numerics", "trees"],
+    ["types", "validation", "theory", "branching", "numerics", "trees"],
     ["spectral", "layout", "inputs", "sharding"],
     ["penalties", "geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],
-    ["methods", "flow"],
+    ["pairing", "methods", "flow"],
     ["driver", "transformations"],
     ["interop"],
     ["plot"],
@@ -25,3 +27,16 @@ def test_no_module_imports_from_a_later_layer():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jax_accel."):
                 assert depth[node.module.split(".")[1]] <= own, (path, node.module)
+
+
+def test_every_public_name_loads_on_first_use():
+    program = """
+import sys, jax_accel
+assert "equinox" not in sys.modules
+from jax_accel import *
+assert minimize is jax_accel.minimize and geometry.Box and Status.CONVERGED == 0
+assert not {"diffrax", "matplotlib"} & set(sys.modules)
+assert all(hasattr(jax_accel, name) for name in dir(jax_accel))
+assert not hasattr(jax_accel, "maximize")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,6 +1,6 @@
 """The test for success. It uses the objective alone, and nothing that a method believes.
 
-A point passes if it is stationary and no direction of negative or zero curvature leads downhill.
+A point passes if it is stationary, and no way down is found where curvature is negative or zero.
 """
 
 from typing import NamedTuple
@@ -8,12 +8,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.branching import select, when
 from jax_accel.driver.certificate import gap_is_closed
 from jax_accel.driver.flatness import has_outrun, least_curvature
 from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.stationarity import stationarity
-from jax_accel.driver.survey import Survey, survey
-from jax_accel.numerics import epsilon, largest, nonzero, scatter, select, when
+from jax_accel.driver.survey import Survey, survey_around
+from jax_accel.numerics import epsilon, largest, nonzero, scatter
 from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
 
@@ -83,9 +84,10 @@ def audit(
     surveyed = active & jnp.any(direction != 0) & (stationary | ~newton.helps | newton.concave)
     noise = newton.noise + stationary * newton.decrement
     slope_noise = newton.grad_error + stationary * jnp.abs(here.grad)
+    blank = jnp.where(stationary & chart.free & newton.rounding.underflowed, unit, 0)
     line = when(
         surveyed,
-        lambda _: survey(chart, direction, noise, slope_noise, surveyed),
+        lambda _: survey_around(chart, direction, blank, noise, slope_noise, surveyed),
         Survey.skipped(here),
     )
 

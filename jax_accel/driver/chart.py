@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.branching import select
 from jax_accel.models.face import ProxFace
-from jax_accel.numerics import epsilon, nonzero, scatter, select, tiny, typical
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny, typical
 from jax_accel.protocols import Problem
 from jax_accel.types import Point, VectorMap
 
@@ -98,7 +99,7 @@ class FaceChart(Chart):
     def _land(self, move: Array) -> tuple[Point, Array]:
         source = self._source + jnp.where(self.free, move, 0)
         x = self.face.prox(source)
-        return self._problem.objective.evaluate(x), (source - x) / self.face.sizes
+        return self._evaluate(x), (source - x) / self.face.sizes
 
     def evaluate(self, move: Array) -> Point:
         here, origin = self.point, self._origin
@@ -118,4 +119,4 @@ class FaceChart(Chart):
         return jnp.where(self.free, jnp.abs(normal - self._normal), 0) + self.coarseness
 
     def realize(self, point: Point) -> Point:
-        return self._land(point.x - self.point.x)[0]
+        return super().realize(self._land(point.x - self.point.x)[0])

@@ -1,6 +1,6 @@
 """The objective's second-order model at one point, in units that balance its Hessian.
 
-Nothing here depends on the scale of the objective or on the units of the variables. Under a
+Balancing removes the scale of the objective and the units of the variables. Under a
 constraint or penalty, the model is that of the face that the point lies on.
 """
 
@@ -16,7 +16,7 @@ from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_balance
 from jax_accel.models.face import safe_sizes
 from jax_accel.models.objective import apply_to_rows
-from jax_accel.numerics import epsilon, nonzero
+from jax_accel.numerics import epsilon, finite_or_zero, nonzero
 from jax_accel.protocols import Problem
 from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.subproblems.conjugate import Conjugate, conjugate_gradients
@@ -79,15 +79,12 @@ def local_model(problem: Problem, point: Point) -> Local:
     x, geometry = point.x, problem.geometry
     exact, dense = problem.objective.hessian_product(x), x.size <= DENSE_SIZE
 
-    def finite(v: Array) -> Array:
-        return jnp.where(jnp.isfinite(v), v, 0)
-
     product: VectorMap
     if dense:
-        hessian = finite(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
+        hessian = finite_or_zero(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
         product, scale, counts = hessian.__matmul__, dense_balance(hessian), Counts(hessians=1)
     else:
-        product, counts = lambda v: finite(exact(v)), Counts(products=BALANCING_PRODUCTS)
+        product, counts = lambda v: finite_or_zero(exact(v)), Counts(products=BALANCING_PRODUCTS)
         scale = probed_balance(product, jnp.ones_like(x))
 
     chart, sizes = Chart(problem, point, product), None

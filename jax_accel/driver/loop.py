@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select, when
 from jax_accel.driver.audit import Verdict, audit
 from jax_accel.driver.local import Balance
 from jax_accel.driver.progress import Progress
@@ -12,7 +13,7 @@ from jax_accel.driver.result import Status, Trace
 from jax_accel.driver.ruling import RUNNING, Tally, rule
 from jax_accel.driver.watch import Watch
 from jax_accel.geometry.base import is_composite
-from jax_accel.numerics import epsilon, select, when
+from jax_accel.numerics import epsilon
 from jax_accel.protocols import Method, Problem, State
 from jax_accel.types import Counts, Point, Scalar
 from jax_accel.validation import check_trace_size

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select
 from jax_accel.driver.chart import Chart
-from jax_accel.numerics import epsilon, nonzero, scatter, select, tiny, typical
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny, typical
 from jax_accel.types import Point, VectorMap
 
 NOISE_PROBES = 5

@@ -57,11 +57,12 @@ def rule(
     eager: Array,
 ) -> Ruling:
     """`eager` says that the caller wants an answer soon, rather than the method's own iterates."""
-    progress = point.value < tally.value - verdict.noise
-    progress |= verdict.decrement < tally.decrement / 2
+    lowered = point.value < tally.value - verdict.noise
+    progress = lowered | (verdict.decrement < tally.decrement / 2)
     strikes = jnp.where(progress, 0, tally.strikes + 1)
     # An offset can hide progress from the values, so a solve that can still descend never stalls.
-    strikes = jnp.where(verdict.improved & verdict.sloping, jnp.minimum(strikes, _STRIKES), strikes)
+    descending = verdict.improved & verdict.sloping & ~verdict.asymptote
+    strikes = jnp.where(descending, jnp.minimum(strikes, _STRIKES), strikes)
     stuck = halted | (strikes >= _STRIKES)
     # A restart costs the method its memory. A Newton model that promises more than the whole
     # descent so far is wild, and not worth that.
@@ -69,13 +70,17 @@ def rule(
     finishing &= adaptive & eager
     rescue = verdict.improved & (stuck | verdict.escaped | finishing)
     stalled = audited & ((halted & ~verdict.improved) | (strikes >= 2 * _STRIKES))
-    ran_away = _has_run_away(start, point)
+    # Descent may carry the variables or the value beyond all proportion to the start.
+    far = epsilon(start.x) * largest(point.x) > jnp.maximum(largest(start.x), 1)
+    deep = -epsilon(start.x) * point.value > jnp.maximum(jnp.abs(start.value), 1)
+    ran_away = (far | deep) & (point.value < start.value)
     overflowing = ran_away & (is_overflowing(point.value) | is_overflowing(-largest(point.x)))
     # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
     polish = verdict.converged & rescue & (verdict.decrement < tally.decrement / 4)
     polish &= eager & (steps < max_steps - 1)
     converged = verdict.converged & ~polish & ~overflowing
-    hopeless = verdict.asymptote & (stalled | ~verdict.improved) | (stalled & verdict.drifting)
+    hopeless = verdict.asymptote & (stalled | ~verdict.improved | (far & ~lowered))
+    hopeless |= stalled & verdict.drifting
     hopeless |= overflowing | (ran_away & (stalled | (steps >= jnp.maximum(max_steps, _LONG_RUN))))
     status = jnp.select(
         [~finite, converged, hopeless, stalled],
@@ -92,11 +97,3 @@ def rule(
         verdict.balance,
     )
     return Ruling(tally, rescue, polish)
-
-
-def _has_run_away(start: Point, point: Point) -> Array:
-    """Whether descent has carried the variables or the value beyond all proportion to the start."""
-    eps = epsilon(start.x)
-    far = eps * largest(point.x) > jnp.maximum(largest(start.x), 1)
-    deep = -eps * point.value > jnp.maximum(jnp.abs(start.value), 1)
-    return (far | deep) & (point.value < start.value)

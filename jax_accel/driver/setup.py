@@ -15,15 +15,15 @@ from jax_accel.driver.loop import Loop, Outcome, Recording
 from jax_accel.driver.result import Result, Status, Trace
 from jax_accel.geometry.base import frank_wolfe_gap
 from jax_accel.geometry.packed import packed
-from jax_accel.inputs import Skeleton, split_arguments
+from jax_accel.inputs import Skeleton, as_arguments, split_arguments
 from jax_accel.layout import Layout
-from jax_accel.methods import resolve
 from jax_accel.models.cost import cost
 from jax_accel.models.objective import check_scalar
+from jax_accel.pairing import resolve
 from jax_accel.protocols import Method, Problem
 from jax_accel.sharding import REPLICATED, ExplicitMesh
 from jax_accel.types import PyTree, Scalar
-from jax_accel.validation import check_number
+from jax_accel.validation import check_number, check_objective
 
 T = TypeVar("T")
 
@@ -41,15 +41,12 @@ class Request(NamedTuple):
 
     def split(self) -> tuple[list[Any], Skeleton]:
         """The checked request's arrays, and the rest, which selects the compiled program."""
-        if not callable(self.fun):
-            raise TypeError(
-                f"fun must be a function of (x, *args), but got {type(self.fun).__name__}."
-            )
+        check_objective(self.fun)
         if self.tol is not None:
             check_number("tol", self.tol, inclusive=True)
         return split_arguments(
             self._replace(
-                args=self.args if isinstance(self.args, tuple) else (self.args,),
+                args=as_arguments(self.args),
                 tol=None if self.tol is None else self.tol * 1.0,
                 has_aux=bool(self.has_aux),
             )
@@ -99,12 +96,16 @@ class Setup:
         """The start's arrays, with the variables among them taken from `x`."""
         return self._leaves(self.layout.restore(x))
 
+    def differentiable(self, outcome: Outcome) -> tuple[Array, Array]:
+        """The outcome's packed point and its value, as functions of the problem's data."""
+        return attach_derivatives(
+            lambda *a: self._pure(*a)[0], self._geometry, outcome, self._parameters
+        )
+
     def result(self, outcome: Outcome) -> tuple[list[Array], Result]:
         """The arrays of the answer, and the rest of the result."""
         layout, geometry = self.layout, self._geometry
-        x, value = attach_derivatives(
-            lambda *a: self._pure(*a)[0], geometry, outcome, self._parameters
-        )
+        x, value = self.differentiable(outcome)
         # The compiler drops this evaluation unless its aux or its value is used.
         rounded = layout.pack(layout.restore(x))
         final_value, aux = self._pure(rounded, *self._parameters)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import when
 from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import NOISE_PROBES, Rounding, collapse_ratio, measure_rounding
-from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise, when
+from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise
 from jax_accel.types import Counts, Point
 
 # Curvature that overstates a change in slope by this factor belongs to a barrier.
@@ -24,8 +25,7 @@ class Stationarity(NamedTuple):
 
     Attributes:
         holds: the point is stationary.
-        within_tol: it is so by the length of the Newton step, not just by rounding.
-        step: that step, cut to `unit`.
+        step: the Newton step, cut to `unit`.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
         concave: the step met negative curvature, so its length means nothing.
@@ -35,7 +35,6 @@ class Stationarity(NamedTuple):
     """
 
     holds: Array
-    within_tol: Array
     step: Array
     unit: Array
     helps: Array
@@ -140,7 +139,6 @@ def stationarity(
     counts = counts.plus(Counts(suspect, products=suspect))
     return Stationarity(
         holds,
-        within_tol,
         step,
         unit,
         helps,

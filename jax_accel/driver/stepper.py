@@ -116,7 +116,11 @@ def _advance(
             return loop.advance(carry, taken + jnp.clip(steps, 0, MAX_STEPS - taken))
 
         new = setup.run(action, MAX_STEPS, Recording())
-        return setup.arrays(new.run.state.iterate.x), new
+        # As in a result, derivatives are those of the minimiser, and NaN until it is found.
+        state = new.run.state
+        x, value = setup.differentiable(new.outcome()._replace(point=state.iterate))
+        state = state._replace(iterate=state.iterate._replace(value=value))
+        return setup.arrays(x), new._replace(run=new.run._replace(state=state))
 
     return with_setup(advance, start, data, *skeletons)
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart
-from jax_accel.numerics import epsilon, select, tiny, when
+from jax_accel.numerics import epsilon, scatter, tiny
 from jax_accel.types import Point
 
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
 _RATIO, _LOWEST, _RUNGS = 8.0, -8, 12
-_BISECTIONS = 24
+_BISECTIONS, _LINES = 24, 16
 # Three levels of slope, this far apart, show how a slope dies away. The lowest is rounding.
 _LEVELS = 30.0
 
@@ -94,6 +95,30 @@ def survey(
     evaluations = 2 * _RUNGS + one_sided.astype(jnp.int32) * 3 * _BISECTIONS
     cramped = jnp.max(first_rise) == 0
     return Survey(best, lowest < 0, cramped, level, asymptote, evaluations)
+
+
+def survey_around(
+    chart: Chart, first: Array, blank: Array, noise: Array, slope_noise: Array, active: Array
+) -> Survey:
+    """`survey` of `first`, and if that rises, of random lines as far as `blank` in each variable.
+
+    Where several variables have no curvature at all, as at the origin of a product of three or
+    more, the way down can be a narrow cone.
+    """
+
+    def unfinished(carry: tuple[Survey, Array]) -> Array:
+        found, count = carry
+        doubtful = ~found.lower & ~found.level & (jnp.count_nonzero(blank) > 1)
+        return active & ((count == 0) | (doubtful & (count < _LINES)))
+
+    def look(carry: tuple[Survey, Array]) -> tuple[Survey, Array]:
+        old, count = carry
+        lopsided = blank * (scatter(blank.size, 300 + count, blank) / 1.5) ** 5
+        new = survey(chart, jnp.where(count == 0, first, lopsided), noise, slope_noise, active)
+        kept = select((count == 0) | new.lower, new, old)
+        return kept._replace(evaluations=old.evaluations + new.evaluations), count + 1
+
+    return lax.while_loop(unfinished, look, (Survey.skipped(chart.point), jnp.int32(0)))[0]
 
 
 def _has_tail(chart: Chart, uphill: Array, slope_floor: Array) -> Array:

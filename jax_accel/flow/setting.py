@@ -14,12 +14,12 @@ from jax_accel.flow.solution import Solution, Status
 from jax_accel.geometry import Euclidean
 from jax_accel.geometry.composite import combine
 from jax_accel.geometry.packed import Packed
-from jax_accel.inputs import Skeleton, split_arguments, split_start
+from jax_accel.inputs import Skeleton, as_arguments, split_arguments, split_start
 from jax_accel.layout import Layout
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, largest, nonzero, scatter
 from jax_accel.types import PyTree, Scalar
-from jax_accel.validation import check_number
+from jax_accel.validation import check_number, check_objective
 
 T = TypeVar("T")
 # A tree as `split_start` leaves it, which keeps a module's settings out of `jit`.
@@ -37,8 +37,7 @@ def _partition(tree: Split) -> tuple[PyTree, PyTree]:
 
 
 def check_problem(fun: object, geometry: object) -> None:
-    if not callable(fun):
-        raise TypeError(f"fun must be a function of (x, *args), but got {type(fun).__name__}.")
+    check_objective(fun)
     combine(geometry)
 
 
@@ -47,7 +46,7 @@ class Setting:
 
     def __init__(self, fun: Callable[..., Array], args: Any, geometry: PyTree, x: Split) -> None:
         variables, fixed = _partition(x)
-        args = args if isinstance(args, tuple) else (args,)
+        args = as_arguments(args)
         self.layout = layout = Layout(variables)
         self.x = layout.pack(variables)
         self.geometry = Packed(combine(geometry) or Euclidean(), layout)

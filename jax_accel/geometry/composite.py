@@ -176,7 +176,12 @@ def combine(geometry: PyTree, penalty: PyTree = None) -> Geometry | None:
         return Product(jax.tree.map(lambda p: _pair(geometry, p), penalty, is_leaf=_is_part))
     if _is_part(penalty):
         return Product(jax.tree.map(lambda h: _pair(h, penalty), geometry, is_leaf=_is_part))
+    # One level at a time, since either tree may be the deeper one in any branch.
     parts = along_prefix(
-        "geometries", lambda h, p: combine(h or Euclidean(), p), geometry, penalty, is_leaf=_is_part
+        "geometries",
+        lambda h, p: combine(h, p) or Euclidean(),
+        geometry,
+        penalty,
+        is_leaf=lambda node: node is not geometry,
     )
     return Product(parts)

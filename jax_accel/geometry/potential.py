@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select
 from jax_accel.geometry.base import Geometry
 from jax_accel.layout import Layout
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import select
 from jax_accel.subproblems.legendre import inverse_hessian, invert_gradient
 from jax_accel.trees import as_setting, spread
 from jax_accel.types import PyTree

@@ -61,7 +61,7 @@ class Box(EuclideanSet):
     def project(self, x: PyTree) -> PyTree:
         def leaf(x: Array, low: Array, high: Array) -> Array:
             # Unlike `clip`, this has the derivative 1 on the boundary.
-            nearest = jnp.where((x < low) | (low == high), low, jnp.where(x > high, high, x))
+            nearest = jnp.where(x > high, high, jnp.where((x < low) | (low == high), low, x))
             return jnp.where(low <= high, nearest, jnp.nan)
 
         return self._map(leaf, x)

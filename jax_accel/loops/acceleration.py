@@ -1,4 +1,4 @@
-"""The acceleration loop that every method with momentum shares.
+"""The acceleration loop that the paper's scheme, Nesterov's and their adaptive forms share.
 
 x = (A y + a z) / (A + a);   y', slope = step at x;   w' = w - a slope;   z' = to_primal(w')
 """
@@ -10,11 +10,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.branching import select
 from jax_accel.geometry import Euclidean, Geometry, Power
 from jax_accel.geometry.base import is_composite
 from jax_accel.geometry.mirror import mirror_step
 from jax_accel.geometry.norms import PowerOnSet
-from jax_accel.numerics import change, interpolate, select
+from jax_accel.numerics import change, interpolate
 from jax_accel.policies import Policy
 from jax_accel.protocols import Method, Pending, Problem, State, Step
 from jax_accel.types import Point, PyTree

@@ -10,6 +10,10 @@ from jax_accel.types import Point
 class Descent(Method):
     move: Step
 
+    def __check_init__(self) -> None:
+        if not self.move.evaluates:
+            raise TypeError("Descent needs a step that evaluates the objective at its new point.")
+
     def for_geometry(self, geometry: Geometry | None) -> Method:
         return Descent(self.move.for_geometry(geometry))
 

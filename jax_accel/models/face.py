@@ -26,25 +26,12 @@ class Face:
     Attributes:
         grad: the gradient of the objective plus the penalty, along the face.
         noise: the rounding error of the value, beyond that of a point where the gradient vanishes.
-        bounded: whether a move can meet a boundary or a kink.
     """
 
     noise: Scalar = 0.0
-    bounded = False
 
     def __init__(self, here: Point) -> None:
         self.here, self.grad = here, here.grad
-
-    def onto(self, move: Array) -> Array:
-        return move
-
-    def reduce(self, grad: Array) -> Array:
-        """The transpose of `onto`."""
-        return grad
-
-    def curvature(self, move: Array, change: Array) -> Array:
-        """K times a `move` on the face that makes this `change` to the objective's gradient."""
-        return change
 
     def restrict(self, product: VectorMap) -> VectorMap:
         """K's product, from H's."""
@@ -74,8 +61,6 @@ class ProxFace(Face):
         residual: the step, divided by minus its sizes. It vanishes just at a stationary point.
     """
 
-    bounded = True
-
     def __init__(self, geometry: Geometry, here: Point, sizes: Array, lean: Array | float = 0.0):
         self.here, self.geometry, self.sizes = here, geometry, sizes
         self.source = here.x - sizes * here.grad + lean
@@ -92,9 +77,11 @@ class ProxFace(Face):
         return self._jacobian(move)
 
     def reduce(self, grad: Array) -> Array:
+        """The transpose of `onto`."""
         return self.onto(self.sizes * grad) / self.sizes
 
     def curvature(self, move: Array, change: Array) -> Array:
+        """K times a `move` on the face that makes this `change` to the objective's gradient."""
         return self.reduce(change + (move - self.onto(move)) / self.sizes)
 
     def restrict(self, product: VectorMap) -> VectorMap:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jax_accel.flow import Scaling
 from jax_accel.loops.acceleration import Acceleration
-from jax_accel.methods import resolve
+from jax_accel.pairing import resolve
 from jax_accel.protocols import Method
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
@@ -18,7 +18,9 @@ from jax_accel.validation import check_number
 Bound = Callable[[np.ndarray], Any]
 
 
-def guarantee(source: Method | Scaling, energy: Scalar, geometry: PyTree = None) -> Bound:
+def guarantee(
+    source: Method | Scaling, energy: Scalar, geometry: PyTree = None, penalty: PyTree = None
+) -> Bound:
     r"""The proven bound on $f - f^*$, as a function of an array of steps or times.
 
     Args:
@@ -26,6 +28,7 @@ def guarantee(source: Method | Scaling, energy: Scalar, geometry: PyTree = None)
         energy: the initial energy. That is $D_h(x^*, x_0)$ for a method and for a polynomial flow
             from rest at time 0, and `System.energy` at the start for any flow.
         geometry: the one that the method ran in, since a constraint can change its weights.
+        penalty: likewise.
 
     >>> import jax_accel as ja
     >>> print(ja.plot.guarantee(ja.flow.polynomial(2, 1), 8.0)([1, 2]).round(3))
@@ -34,7 +37,7 @@ def guarantee(source: Method | Scaling, energy: Scalar, geometry: PyTree = None)
     check_number("energy", energy, inclusive=True)
     if isinstance(source, Scaling):
         return lambda ts: energy * _flow_rate(source, jnp.asarray(ts) * 1.0)
-    method = resolve(source, geometry)[0]
+    method = resolve(source, geometry, penalty)[0]
     if not isinstance(method, Acceleration) or method.adaptive:
         raise ValueError(
             "Only rate_matching, and nesterov with a step size, have a bound known in advance. "

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation
 
+from jax_accel.inputs import as_arguments
 from jax_accel.layout import Layout
 from jax_accel.models.objective import check_scalar
 from jax_accel.plot.runs import axes, draw, labelled, legend, points
@@ -96,7 +97,7 @@ def _read(runs: Any, size: int) -> tuple[dict[Any, np.ndarray], Layout]:
 
 
 def _evaluate(fun: Callable[..., Any], args: Any, layout: Layout, rows: np.ndarray) -> np.ndarray:
-    args = args if isinstance(args, tuple) else (args,)
+    args = as_arguments(args)
     evaluate = jax.jit(jax.vmap(lambda row: check_scalar(fun(layout.unpack(row), *args))))
     return np.asarray(evaluate(rows.astype(layout.dtype)), float)
 

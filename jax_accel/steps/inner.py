@@ -11,6 +11,7 @@ from jax_accel.models.face import ProxFace, safe_sizes
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem, Trial
+from jax_accel.subproblems.quadratic import regularizer_gradient
 from jax_accel.types import Point, Scalar, VectorMap
 
 
@@ -31,7 +32,7 @@ class Model(Objective):
 
     def _value_and_grad(self, x: Array) -> tuple[Array, Array]:
         step = x - self.here.x
-        curved, pull = self._product(step), self._weight * norm(step) * step
+        curved, pull = self._product(step), regularizer_gradient(step, self._weight, 3)
         rise = (self.here.grad + curved / 2 + pull / 3) @ step
         return self._level + rise, self.here.grad + curved + pull
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.models.face import Face
+from jax_accel.branching import select, when
+from jax_accel.models.face import Face, ProxFace
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, reconcile, select, value_noise, when
+from jax_accel.numerics import epsilon, reconcile, value_noise
 from jax_accel.types import Point
 
 _MAX_TRIALS, _PATIENT_TRIALS = 30, 5
@@ -37,7 +38,7 @@ class _Trial(NamedTuple):
     point: Point
     sample: _Sample
     final: Array  # whether the search ends here, whatever it found
-    count: Array
+    number: Array
     wary: Array
 
 
@@ -118,7 +119,7 @@ def line_search(
             vanished = ~carry.lower & (point.value == here.value) & (new.slope == -1)
             final = vanished | (count >= _MAX_TRIALS) | (high.t - low.t < 0.01 * low.t)
             t = jnp.where(final, low.t, jnp.where(high.t < jnp.inf, inside, outside))
-            if face.bounded:
+            if isinstance(face, ProxFace):
                 # The objective may be infinite on the boundary alone, so stop just short of it.
                 again = ~point.finite & ~wary
                 t, low, high = select(again, (new.t, *old), (t, low, high))
@@ -134,4 +135,4 @@ def line_search(
     downhill = active & (slope < 0) & jnp.isfinite(slope)
     first = attempt(zero + downhill, ~downhill, jnp.int32(0), jnp.array(False))
     end = when(~judge(first, zero, zero)[1], go_on, first)
-    return Searched(end.point, end.sample.t, -end.sample.slope, end.count, end.wary)
+    return Searched(end.point, end.sample.t, -end.sample.slope, end.number, end.wary)

@@ -7,7 +7,7 @@ from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import dense_balance
 from jax_accel.models.curvature import damped_hessian
 from jax_accel.models.face import Face, ProxFace, safe_sizes
-from jax_accel.numerics import epsilon, largest
+from jax_accel.numerics import epsilon, finite_or_zero, largest
 from jax_accel.protocols import Problem, Trial
 from jax_accel.steps.line_search import line_search
 from jax_accel.subproblems.cholesky import cholesky_solve
@@ -18,8 +18,7 @@ def newton_step(
     problem: Problem, damping: Array, here: Point, active: Array
 ) -> tuple[Trial, Array]:
     objective, geometry, _ = problem
-    hessian = objective.hessian(here.x)
-    hessian = jnp.where(active & jnp.isfinite(hessian), hessian, 0)
+    hessian = jnp.where(active, finite_or_zero(objective.hessian(here.x)), 0)
     face = Face(here)
     if geometry is not None and is_composite(geometry):
         face = ProxFace(geometry, here, safe_sizes(geometry, here, dense_balance(hessian) ** 2))

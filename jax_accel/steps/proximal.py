@@ -6,8 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select
 from jax_accel.geometry import Geometry
-from jax_accel.numerics import change, norm, select
+from jax_accel.numerics import change, norm
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.search import first_weight
 from jax_accel.steps.taylor import Solver, TaylorModel, refuse_sets

@@ -5,7 +5,7 @@ from jax import Array
 
 from jax_accel.models.balance import dense_balance
 from jax_accel.models.face import ProxFace, safe_sizes
-from jax_accel.numerics import change, interpolate
+from jax_accel.numerics import change, finite_or_zero, interpolate
 from jax_accel.protocols import Problem
 from jax_accel.steps.inner import Model, solve_model
 from jax_accel.steps.newton import newton_step
@@ -27,7 +27,7 @@ def proximal_newton(
     """
     geometry = problem.geometry
     assert geometry is not None
-    hessian = jnp.where(jnp.isfinite(hessian), hessian, 0)
+    hessian = finite_or_zero(hessian)
     diagonal = dense_balance(hessian) ** 2
     hessian += jnp.diag(damping * diagonal)
     model, limit = Model(geometry, here, hessian), active * _MAX_FACTORISATIONS

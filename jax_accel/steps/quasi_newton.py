@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.branching import select, when
 from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.curvature import Curvature, curvature_floor, factored, rebalanced, sketched
@@ -14,7 +15,7 @@ from jax_accel.models.face import Face, ProxFace, face_at
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.models.secant import Pairs, apply_metric, newest, no_pairs, remember, update_diagonal
 from jax_accel.models.thinning import ThinnedHessian
-from jax_accel.numerics import epsilon, nonzero, norm, select, when
+from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.line_search import Searched, line_search
 from jax_accel.steps.newton import newton_step

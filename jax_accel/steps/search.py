@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import nonzero, norm, reconcile, select, value_noise
+from jax_accel.branching import select
+from jax_accel.numerics import nonzero, norm, reconcile, value_noise
 from jax_accel.protocols import Problem
 from jax_accel.types import Counts, Point
 

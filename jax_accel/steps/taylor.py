@@ -10,7 +10,7 @@ from jax import Array
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_balance
 from jax_accel.models.taylor import taylor_terms
-from jax_accel.numerics import change, nonzero, norm
+from jax_accel.numerics import change, finite_or_zero, nonzero, norm
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.inner import Model, solve_model
 from jax_accel.steps.newton import newton_step
@@ -66,7 +66,11 @@ class TaylorModel:
             )
         if order == 2:
             return
-        self._hessian = objective.hessian(here.x) if dense else objective.hessian_product(here.x)
+        self._hessian = (
+            finite_or_zero(objective.hessian(here.x))
+            if dense
+            else objective.hessian_product(here.x)
+        )
         if self._geometry is None:
             solver_for = krylov_solver if callable(self._hessian) else dense_solver
             self.quadratic = solver_for(self._hessian)  # type: ignore[arg-type]

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jax_accel.numerics import epsilon, largest, nonzero, select
+from jax_accel.branching import select
+from jax_accel.numerics import epsilon, largest, nonzero
 from jax_accel.types import VectorMap
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import change, epsilon, norm, select
+from jax_accel.branching import select
+from jax_accel.numerics import change, epsilon, norm
 from jax_accel.subproblems.quadratic import (
     QuadraticSolver,
     Solution,

@@ -22,7 +22,7 @@ def no_step(like: Array) -> Solution:
     return Solution(jnp.zeros_like(like), jnp.zeros_like(like), jnp.int32(0))
 
 
-def regularizer_gradient(step: Array, weight: Array, power: int) -> Array:
+def regularizer_gradient(step: Array, weight: Scalar, power: int) -> Array:
     return weight * norm(step) ** (power - 2) * step
 
 

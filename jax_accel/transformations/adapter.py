@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jax_accel.branching import select, when
 from jax_accel.geometry.packed import packed
 from jax_accel.inputs import Skeleton, split_arguments
 from jax_accel.layout import Layout
-from jax_accel.methods import resolve
-from jax_accel.numerics import when
+from jax_accel.pairing import resolve
 from jax_accel.protocols import Method, Problem, State
 from jax_accel.transformations.updates import descent_slope, updates_towards, widened
 from jax_accel.transformations.value_fn import TracedLoss, trace_loss
@@ -37,9 +37,9 @@ def to_optax(
 
     Call `update(grads, state, params, value=value, value_fn=fun)`, with the value and gradient
     taken at `params`. Further keywords go to `value_fn` if its signature names them. `value` is
-    optional, and `nesterov(step_size)` and `naive` need the gradient alone. The objective may
-    change from step to step. A method that can go no further, or whose step is not finite, starts
-    afresh from its iterate. Leave a `penalty` out of the value, the gradient and `value_fn`.
+    optional. `nesterov(step_size)`, `symplectic` and `naive` need the gradient alone. The objective
+    may change from step to step. A method that can go no further, or whose step is not finite,
+    starts afresh from its iterate. Leave a `penalty` out of the value, the gradient and `value_fn`.
 
     `params` is the query point; `eval_params` gives the iterate. This must come last in a chain.
 
@@ -89,8 +89,10 @@ def to_optax(
                 )
             loss = trace_loss(value_fn, state.iterate, extra)
         arrays, fixed = split_arguments((chosen, geometry))
-        target, state = _step(state.method, params, slope, value, loss, arrays, fixed)
-        return updates_towards(target, params, updates, constrained), state
+        target, new = _step(state.method, params, slope, value, loss, arrays, fixed)
+        unstarted = jnp.isinf(state.method.iterate.value)
+        feasible = select(unstarted, state.iterate, params) if constrained else None
+        return updates_towards(target, params, updates, feasible), new
 
     return optax.GradientTransformationExtraArgs(init, update)
 

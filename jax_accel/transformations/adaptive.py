@@ -151,7 +151,7 @@ def adaptive_mirror_descent(
             None if state.master is None else query,
         )
         new = AdaptiveState(count, average, share, moments, factors, master)
-        return updates_towards(query, params, updates, constrained=False), new
+        return updates_towards(query, params, updates), new
 
     return optax.GradientTransformationExtraArgs(init, update)
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jax_accel.numerics import tiny, when
+from jax_accel.branching import when
+from jax_accel.numerics import tiny
 from jax_accel.transformations import kronecker
 from jax_accel.transformations.kronecker import Factors, Folding
 from jax_accel.types import PyTree, Scalar

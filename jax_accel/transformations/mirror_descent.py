@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jax_accel.branching import select
 from jax_accel.geometry import Euclidean, Geometry
 from jax_accel.geometry.base import EuclideanSet, is_composite
 from jax_accel.geometry.composite import Product, combine
 from jax_accel.geometry.mirror import mirror_step
 from jax_accel.layout import working_dtype
-from jax_accel.numerics import interpolate, select
+from jax_accel.numerics import interpolate
 from jax_accel.transformations.updates import (
     check_learning_rate,
     descent_slope,
@@ -148,6 +149,9 @@ def accelerated_mirror_descent(
         query = interpolate(iterate, mirror, 2 / (age.astype(real) + 2))
         kept = None if state.iterate is None else iterate
         new = MirrorDescentState(optax.safe_increment(state.count), age, dual, kept)
-        return updates_towards(query, params, updates, potential.constrained), new
+        feasible = (
+            select(state.count == 0, state.iterate, params) if potential.constrained else None
+        )
+        return updates_towards(query, params, updates, feasible), new
 
     return optax.GradientTransformationExtraArgs(init, update)

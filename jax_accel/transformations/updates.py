@@ -79,21 +79,26 @@ def safe_step(weight: Scalar, slope: PyTree) -> PyTree:
     return jax.tree.map(leaf, slope)
 
 
-def updates_towards(target: PyTree, params: PyTree, grads: PyTree, constrained: bool) -> PyTree:
-    """The updates, in the dtypes of `grads`, that take `params` to `target`."""
+def updates_towards(
+    target: PyTree, params: PyTree, grads: PyTree, feasible: PyTree = None
+) -> PyTree:
+    """The updates, in the dtypes of `grads`, that take `params` to `target`.
 
-    def leaf(target: Array, x: Array, grad: Array) -> Array:
+    Under a constraint, `feasible` is `params`, or at the first step the start moved into the set.
+    """
+
+    def leaf(target: Array, x: Array, grad: Array, inside: Array | None = None) -> Array:
         x, dtype = jnp.asarray(x), jnp.result_type(grad)
-        if constrained:
-            # A weight that underflows to 0 has no logarithm.
-            target = jnp.where(jnp.abs(target) < tiny(x), jnp.sign(x) * tiny(x), target)
         update = (target - x).astype(dtype)
-        if constrained:
-            # Falling a few ulps short keeps `x + update` from rounding onto or past a boundary.
-            update *= 1 - 2 * epsilon(update)
+        if inside is not None:
+            # A weight that underflows to 0 has no logarithm. Falling a few ulps short keeps
+            # `x + update` from rounding onto or past a boundary, unless `x` has yet to cross it.
+            floored = jnp.where(jnp.abs(target) < tiny(x), jnp.sign(x) * tiny(x), target)
+            short = (floored - x).astype(dtype) * (1 - 2 * epsilon(update))
+            update = jnp.where((target == 0) & (jnp.sign(inside) != jnp.sign(x)), update, short)
         if x.dtype != target.dtype or dtype != target.dtype:
             # A finite target can still be out of the range of a narrower type.
             update = jnp.where(jnp.isfinite((x + update).astype(x.dtype)), update, 0)
         return update
 
-    return jax.tree.map(leaf, target, params, grads)
+    return jax.tree.map(leaf, target, params, grads, *(() if feasible is None else (feasible,)))

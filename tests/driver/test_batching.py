@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import jax_accel as ja
+from jax_accel.branching import when
 from jax_accel.driver import setup
 from jax_accel.driver.batching import in_chunks
-from jax_accel.numerics import when
 
 
 @pytest.mark.parametrize("size", [1, 4, 7, 12])

@@ -295,3 +295,48 @@ def test_a_potentials_domain_is_never_left():
     np.testing.assert_allclose(inside.x, [0.01, 2], rtol=1e-10)
     assert not outside.success
     assert outside.fun < 1 + 1e-5
+
+
+def test_the_audit_keeps_to_a_potentials_domain_beside_another_set():
+    geometry = {"a": from_potential(lambda x: jnp.sum(x * jnp.log(x))), "b": Box(0, 1)}
+
+    result = ja.minimize(
+        lambda p: (p["a"] + 1) ** 2 + (p["b"] - 0.5) ** 2,
+        {"a": 1.0, "b": 0.2},
+        geometry=geometry,
+        max_steps=600,
+    )
+
+    assert 0 <= result.x["a"] < 1e-3
+
+
+def test_a_list_of_numbers_goes_by_branch_if_the_parameters_are_a_list_as_long():
+    pair, penalty = [np.ones((3, 2)), np.ones(2)], ja.penalties.l1([0.1, 0.0])
+
+    assert penalty.value(pair) == pytest.approx(0.6)
+    assert penalty.value(pair[0]) == pytest.approx(0.3)
+    chex.assert_trees_all_close(Box([2, 3]).project(pair), [2 * pair[0], 3 * pair[1]])
+
+
+def test_either_tree_may_be_the_deeper_one():
+    geometry = {"first": {"w": Box(2), "b": None}, "second": None}
+    penalty = {"first": None, "second": {"w": ja.penalties.l1(1.0), "b": None}}
+    start = {name: {"w": 3.0, "b": 3.0} for name in geometry}
+
+    def fun(p):
+        return sum((leaf - 1) ** 2 for leaf in jax.tree.leaves(p))
+
+    result = ja.minimize(fun, start, geometry=geometry, penalty=penalty)
+
+    expected = {"first": {"w": 2.0, "b": 1.0}, "second": {"w": 0.5, "b": 1.0}}
+    chex.assert_trees_all_close(result.x, expected)
+
+
+def test_a_pinned_variable_follows_the_bound_that_it_presses_on():
+    def solve(bounds, center):
+        return ja.minimize(lambda x: (x - center) ** 2, 0.0, geometry=Box(*bounds)).x
+
+    slope = jax.jit(jax.grad(solve))
+
+    np.testing.assert_array_equal(slope(jnp.zeros(2), 3.0), [0, 1])
+    np.testing.assert_array_equal(slope(jnp.zeros(2), -3.0), [1, 0])

@@ -1,5 +1,7 @@
 """Starts, arguments and objectives as people write them."""
 
+import types
+
 import chex
 import equinox as eqx
 import flax.linen
@@ -180,3 +182,13 @@ def test_new_data_does_not_trace_or_compile_again():
 def test_bad_input_names_its_cause(options, error, cause):
     with pytest.raises(error, match=cause):
         ja.minimize(**{"fun": bowl, "x0": np.zeros(2), **options})
+
+
+def test_an_object_that_was_changed_in_place_is_read_again():
+    def fun(x, data):
+        return (x - data.center) ** 2
+
+    data = types.SimpleNamespace(center=1.0)
+    assert ja.minimize(fun, 0.0, data).x == 1
+    data.center = 2.0
+    assert ja.minimize(fun, 0.0, data).x == 2

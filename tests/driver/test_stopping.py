@@ -273,3 +273,13 @@ def test_dependent_columns_with_large_coefficients_are_no_asymptote():
         data = np.float32(features), np.float32(targets + 1000 * rng.normal(size=100))
 
         assert ja.minimize(squares, np.zeros(6, np.float32), data).success, seed
+
+
+def test_a_start_without_slope_or_curvature_is_left_down_a_narrow_cone():
+    def deep(x, target):
+        return (jnp.prod(x) - target) ** 2
+
+    for target in 1.0, -1.0:
+        assert ja.minimize(deep, np.zeros(4), target).fun < 1e-20
+    lopsided = ja.minimize(lambda x: 100 * x[0] ** 4 - x[1] ** 4 + x[1] ** 6, np.zeros(2))
+    assert lopsided.fun == pytest.approx(-4 / 27)

@@ -79,3 +79,24 @@ def test_without_progress_nothing_calls_the_host():
 def test_an_oversized_trace_is_refused():
     with pytest.raises(ValueError, match="Lower max_steps"):
         ja.minimize(jnp.sum, np.ones(100_000), trace="iterates")
+
+
+def test_a_steppers_state_has_the_minimizers_derivative_or_none():
+    @jax.jit
+    @jax.jacrev
+    def solve(center):
+        stepper = ja.Stepper(lambda x: jnp.cosh(x - center) + center)
+        first = stepper.step(stepper.init(0.0))
+        last = stepper.step(first, 100)
+        return first.x, first.fun, last.x, last.fun
+
+    np.testing.assert_allclose(solve(2.0), [np.nan, np.nan, 1, 1])
+
+
+def test_a_result_has_a_gradient_after_steps_in_a_while_loop():
+    def solve(center):
+        stepper = ja.Stepper(lambda x: jnp.cosh(x - center))
+        end = jax.lax.while_loop(lambda state: ~state.done, stepper.step, stepper.init(0.0))
+        return stepper.result(end).x
+
+    assert jax.jit(jax.grad(solve))(2.0) == pytest.approx(1)

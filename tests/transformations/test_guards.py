@@ -60,3 +60,19 @@ def test_misuse_of_extras_and_of_eval_params_names_its_cause():
         ja.eval_params(state, {"params": params})
     with pytest.raises(TypeError, match="must be floating-point"):
         cubic.init(np.arange(2))
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        ja.accelerated_mirror_descent(0.1, ja.geometry.Box(0)),
+        ja.to_optax(ja.methods.nesterov(0.1), ja.geometry.Box(0)),
+    ],
+    ids=["mirror descent", "to_optax"],
+)
+def test_a_start_outside_a_bound_at_zero_is_inside_after_one_step(optimizer):
+    params = jnp.array([-1.0, -1e-3])
+
+    updates, _ = optimizer.update(jnp.ones(2), optimizer.init(params), params)
+
+    np.testing.assert_array_equal(optax.apply_updates(params, updates), 0)

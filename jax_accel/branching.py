@@ -1,0 +1,51 @@
+"""Choices inside compiled code that stay cheap under `vmap`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+
+def select(condition: ArrayLike, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+@custom_vmap
+def _in_any_lane(condition: Array) -> Array:
+    return condition
+
+
+@_in_any_lane.def_vmap
+def _(size: int, batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return _in_any_lane(jnp.any(condition)), False
+
+
+@custom_vmap
+def _unless_idle(condition: Array, new: T, old: T) -> T:
+    return new
+
+
+@_unless_idle.def_vmap
+def _(size: int, batched: list, condition: Array, new: T, old: T) -> tuple[T, T]:
+    axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(batched))
+    return jax.vmap(select, axes)(condition, new, old), jax.tree.map(lambda _: True, new)
+
+
+def when(condition: Array, update: Callable[[T], T], value: T) -> T:
+    """`update(value)` if `condition` holds, else `value`.
+
+    Under `vmap`, `lax.cond` always runs both branches. This runs only if some lane needs it. The
+    loop's test is the same for all lanes, so that XLA sees one trip at most: otherwise it moves the
+    work out of the loop, where it always runs.
+    """
+    return lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.array(False), _unless_idle(condition, update(carry[1]), carry[1])),
+        (_in_any_lane(condition), value),
+    )[1]
