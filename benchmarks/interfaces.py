@@ -1,4 +1,4 @@
-"""The cost of each way to call the library: memory, derivatives, batches, orders and optax."""
+"""The cost of each way to call the library: memory, derivatives, batches and optax."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ import optimistix
 import jax_accel as ja
 from benchmarks.peers import optax_lbfgs
 from benchmarks.problems import cases, logistic_loss, robust_smoothing
-from benchmarks.timing import command_line, figure, header, once, row, side_by_side
+from benchmarks.timing import command_line, figure, header, row, side_by_side
 
 
 def memory(_):
@@ -80,22 +80,6 @@ def batches(_):
         row(f"{lanes} × {rows} × {size}", *map(figure, times.values()), ratio, f"{error:.0e}")
 
 
-def orders(_):
-    """Whole solves by each adaptive method."""
-    problems = dict(cases(None, ["poisson", "minimal_surface"]))
-    header("method", *(f"{name}: {what}" for name in problems for what in ("steps", "ms")))
-    named = {"default()": None, "monteiro_svaiter()": ja.methods.monteiro_svaiter()}
-    named |= {f"accelerated({p})": ja.methods.accelerated(p) for p in (2, 3, 4)}
-    named |= {f"descent({p})": ja.methods.descent(p) for p in (3, 4)}
-    for name, method in named.items():
-        cells = []
-        for case in problems.values():
-            run = partial(ja.minimize, *case, method=method)
-            result = run()
-            cells += [result.num_steps, figure(once(run)) if result.success else "failed"]
-        row(name, *cells)
-
-
 def updates(_):
     """One donated update of 16 million float32 parameters."""
     header("optimizer", "ms")
@@ -124,7 +108,7 @@ def updates(_):
 
 def main():
     options = command_line(__doc__)
-    for table in memory, calls, batches, orders, updates:
+    for table in memory, calls, batches, updates:
         if not options.only or table.__name__ in options.only:
             print(f"{table.__name__}: {table.__doc__}\n")
             table(options.data)

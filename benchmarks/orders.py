@@ -12,7 +12,6 @@ from benchmarks.problems import Case, cases
 from benchmarks.speed import GAP
 from benchmarks.timing import command_line, figure, header, once, row
 
-PATIENCE_SECONDS = 3
 METHODS = {
     "default()": ja.methods.default(),
     **{
@@ -39,15 +38,15 @@ def target_of(case):
     return float(result.fun + GAP * (case.fun(case.x0, *case.args) - result.fun))
 
 
-def race(case, method, target):
-    """The steps to `target` and their milliseconds, or None if patience runs out."""
+def race(case, method, target, patience=2):
+    """The steps to `target` and their milliseconds, or None after `patience` seconds."""
     stepper = ja.Stepper(case.fun, case.args, method=method, tol=0.0)
 
     def run(steps):
         return stepper.step(stepper.init(case.x0), steps)
 
     state = jax.block_until_ready(run(0))
-    deadline = time.perf_counter() + PATIENCE_SECONDS
+    deadline = time.perf_counter() + patience
     while state.fun > target:
         if state.done or time.perf_counter() > deadline:
             return None

@@ -15,8 +15,9 @@ from benchmarks.orders import race, target_of
 from benchmarks.problems import cases
 from benchmarks.timing import command_line, figure, header, row
 
-PATIENCE_SECONDS = 30
-GRID = 10.0 ** np.arange(-8, 1, 2)
+# A peer is given up on once it has taken this many times as long as ours.
+PATIENCE = 30
+GRID = 10.0 ** np.arange(-7, 8)
 PAIRS = {
     "descent(3)": ("CubicRegularizedNewton", ja.methods.descent(3), {}),
     "descent(4)": ("BasicTensorMethod", ja.methods.descent(4), {"verbose": False}),
@@ -26,7 +27,7 @@ PAIRS = {
 
 
 def seconds_to(target, case, build, patience):
-    """How long the optimizer that `build` makes needs on a ridge logistic regression."""
+    """How long the optimizer that `build` makes needs: infinity if too long, NaN if it diverges."""
     features, labels, ridge = (torch.tensor(np.asarray(array)) for array in case.args)
     weights = torch.zeros(case.x0.size, dtype=torch.float64, requires_grad=True)
     optimizer = build([weights])
@@ -42,26 +43,35 @@ def seconds_to(target, case, build, patience):
         optimizer.step(loss)
         spent += time.perf_counter() - began
         value = loss().item()
-        if not target < value < 1e3:
-            return spent if value <= target else np.inf
+        if not target < value < 100:
+            return spent if value <= target else np.nan
     return np.inf
+
+
+def tuned(target, case, build, patience):
+    """The best constant and its seconds. Past the first that is stable, larger ones only slow."""
+    best = np.nan, np.inf
+    for constant in GRID:
+        seconds = seconds_to(target, case, partial(build, L=constant), min(patience, best[1]))
+        if seconds < best[1]:
+            best = constant, seconds
+        elif not np.isnan(seconds):
+            break
+    return best
 
 
 def main():
     options = command_line(__doc__)
     header("problem", "method", "steps", "ms", "OPTAMI", "its L", "its ms", "ratio")
-    for name, case in cases(options.data, options.only or ["german_numer", "a9a"]):
+    for name, case in cases(options.data, options.only or ["german_numer", "mushrooms", "a9a"]):
         target = target_of(case)
         for label, (peer, method, settings) in PAIRS.items():
-            times = {}
-            for constant in GRID:
-                build = partial(getattr(OPTAMI, peer), L=constant, **settings)
-                patience = min([PATIENCE_SECONDS, *times.values()])
-                times[constant] = seconds_to(target, case, build, patience)
-            best, (steps, ours) = min(times, key=times.get), race(case, method, target)
-            theirs = 1000 * times[best]
-            cells = peer, f"{best:.0e}", figure(theirs), figure(theirs / ours)
-            row(name, label, steps, figure(ours), *cells)
+            steps, ours = race(case, method, target, patience=20)
+            build = partial(getattr(OPTAMI, peer), **settings)
+            constant, seconds = tuned(target, case, build, max(PATIENCE * ours / 1000, 1))
+            cells = f"{constant:.0e}", figure(1000 * seconds), figure(1000 * seconds / ours)
+            cells = cells if seconds < np.inf else ("", "none", f"over {PATIENCE}")
+            row(name, label, steps, figure(ours), peer, *cells)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,9 @@ def audit(
     )
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
-    asymptote = line.asymptote | has_outrun(newton.rounding, growth, flat, line.level, stationary)
+    asymptote = line.asymptote | has_outrun(
+        newton.rounding, here.value, growth, flat, line.level, stationary
+    )
     refuted = line.lower | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & jnp.all(balance.scale == 0)

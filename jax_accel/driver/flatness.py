@@ -7,7 +7,7 @@ from jax import Array
 
 from jax_accel.driver.local import Balance
 from jax_accel.driver.rounding import Rounding
-from jax_accel.numerics import epsilon, largest, nonzero, scatter, typical
+from jax_accel.numerics import epsilon, largest, nonzero, scatter, tiny, typical
 from jax_accel.types import VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
@@ -49,16 +49,16 @@ def least_curvature(
 
 
 def has_outrun(
-    rounding: Rounding, growth: Array, flat: Array, level: Array, stationary: Array
+    rounding: Rounding, value: Array, growth: Array, flat: Array, level: Array, stationary: Array
 ) -> Array:
     """Whether the variables ran so far along a tail that no survey can find its slope again.
 
     The less that is left to see, the less `growth` is needed as evidence. `flat` is a direction
     without curvature, in balanced units, and `level` says that the objective is constant along it.
     """
-    far = growth > _FAR
+    far, faint = growth > _FAR, (value != 0) & (jnp.abs(value) < tiny(value) ** 0.5)
     lost = rounding.unmodelled & (epsilon(growth) * growth > 1)
-    lost |= rounding.underflowed & far & stationary
+    lost |= rounding.underflowed & (growth > jnp.where(faint, _FAR**0.5, _FAR)) & stationary
     lost |= rounding.faded & (growth > _FAR**0.5) & level
     # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.
     share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)

@@ -71,6 +71,7 @@ def stationarity(
     first = typical(balance.scale * start.x)
     collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
     collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
+    collapsed &= jnp.all(~live | (start.x == 0) | (size < jnp.abs(start.x) / 16))
     borrowed = fine * (typical(balance.scale * size) + collapsed * eps * first)
     borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
@@ -121,7 +122,7 @@ def stationarity(
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
     descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
     at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
-    long = jnp.abs(step) > eps ** (1 / 3) * size
+    long = jnp.abs(step) > eps**0.5 * size
     suspect = (limit > 0) & at_floor & ~within_tol & jnp.any(long)
     at_floor = when(
         suspect, lambda _: ~jnp.any(long & _bends(chart, step, balance.scale, grad_error)), at_floor
@@ -158,8 +159,8 @@ def _bends(chart: Chart, step: Array, scale: Array, grad_error: Array) -> Array:
     A step that rounding leaves long is harmless on a valley floor, straight or gently curved.
     But a ravine so narrow that the last digits of one variable hide another's slope bends at once.
     """
-    size, coarse = chart.size, epsilon(step) ** (1 / 3)
-    share = largest(scale * step) / nonzero(coarse * largest(scale * size))
-    stretch = jnp.clip(step / jnp.maximum(share, coarse), -size, size)
+    size, eps = chart.size, epsilon(step)
+    share = largest(scale * step) / nonzero(eps ** (1 / 3) * largest(scale * size))
+    stretch = jnp.clip(step / jnp.maximum(share, eps**0.5), -size, size)
     surprise = jnp.abs(chart.mismatch(stretch)[1])
     return surprise > scale * largest(scale * stretch) / 4 + 4 * grad_error
