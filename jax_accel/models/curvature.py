@@ -41,40 +41,42 @@ class Curvature(NamedTuple):
         return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 
 
-def curvature_floor(face: Face) -> Array:
-    """A floor for each variable's curvature, which vanishes with its gradient.
+def curvature_floor(face: Face, decrease: Scalar = 0.0) -> Array:
+    """The least curvature to believe in each variable, given the latest step's `decrease`.
 
     Curvature that has all but faded would send a variable absurdly far. A line search or a secant
     pair cuts such a move short only where it raises the objective, and not along a flat direction.
+    The floor vanishes as a solve converges.
     """
-    return jnp.abs(face.grad) / (_REACH * jnp.maximum(jnp.abs(face.here.x), 1))
+    reach = _REACH * jnp.maximum(jnp.abs(face.here.x), 1)
+    return (jnp.abs(face.grad) + decrease / reach) / reach
 
 
 def damped_hessian(
-    hessian: Array, face: Face, damping: Array, retry: Scalar = 0.0
+    hessian: Array, floor: Array, damping: Array, retry: Scalar = 0.0
 ) -> tuple[Array, Array, Array]:
     """Scales, the factor of the scaled Hessian plus at least `damping`, and the damping used."""
     # Along a variable without any curvature, propose a move of about the variable's size.
-    least = curvature_floor(face) * jnp.where(jnp.any(hessian != 0, axis=1), 1, _REACH)
-    hessian += jnp.diag(jnp.maximum(least - jnp.abs(jnp.diag(hessian)), 0))
+    floor *= jnp.where(jnp.any(hessian != 0, axis=1), 1, _REACH)
+    hessian += jnp.diag(jnp.maximum(floor - jnp.abs(jnp.diag(hessian)), 0))
     scale = nonzero(dense_balance(hessian))
     return scale, *damped_cholesky(hessian / scale[:, None] / scale, damping, retry)
 
 
-def factored(hessian: Array, face: Face, precision: float) -> Curvature:
+def factored(hessian: Array, floor: Array, precision: float) -> Curvature:
     """A whole Hessian whose entries have the relative error `precision`."""
-    scale, factor, _ = damped_hessian(hessian, face, jnp.asarray(4 * precision, hessian.dtype))
+    scale, factor, _ = damped_hessian(hessian, floor, jnp.asarray(4 * precision, hessian.dtype))
     return Curvature(scale**-2, inverse_factor(factor))
 
 
-def rebalanced(product: VectorMap, diagonal: Array) -> tuple[Array, Array]:
+def rebalanced(product: VectorMap, diagonal: Array, floor: Array) -> tuple[Array, Array]:
     """A diagonal inverse metric measured from the Hessian, and whether it differs by enough to use.
 
     The measurement is noisy, so it serves only to replace a `diagonal` that has the wrong units.
     """
     scale = probed_balance(product, lax.rsqrt(diagonal))
-    known = (scale > 0) & (scale < jnp.inf)
-    logs = jnp.where(known, -2 * jnp.log(scale) - jnp.log(diagonal), 0)
+    known = (scale**2 > 0) & (scale**2 < jnp.inf)
+    logs = jnp.where(known, -jnp.log(jnp.maximum(scale**2, floor)) - jnp.log(diagonal), 0)
     logs = jnp.where(known, logs, jnp.sum(logs) / jnp.sum(known))
     return diagonal * jnp.exp(logs), jnp.std(logs) > 1.5
 

@@ -5,7 +5,7 @@ from jax import Array
 
 from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import dense_balance
-from jax_accel.models.curvature import damped_hessian
+from jax_accel.models.curvature import curvature_floor, damped_hessian
 from jax_accel.models.face import Face, ProxFace, safe_sizes
 from jax_accel.numerics import epsilon, finite_or_zero, largest
 from jax_accel.protocols import Problem, Trial
@@ -26,7 +26,7 @@ def newton_step(
     # A start with negative curvature is far from any minimiser, so its first steps are cautious.
     retry, failed = jnp.where(damping == 0, 0.1, 0), damping < 0
     damping = jnp.maximum(jnp.abs(damping), 4 * epsilon(damping))
-    scale, factor, damping = damped_hessian(hessian, face, damping, retry)
+    scale, factor, damping = damped_hessian(hessian, curvature_floor(face), damping, retry)
     move = -cholesky_solve(factor, face.grad / scale) / scale
     negligible = largest(scale * move) < epsilon(scale) ** 0.8 * largest(scale * here.x)
     if isinstance(face, ProxFace):

@@ -104,7 +104,7 @@ class QuasiNewtonStep(Step):
             # The fit sets the diagonal's scale. Without curvature to fit, the step's length does.
             diagonal = carry[0] * jnp.where(found.t > 0, metric.boost * found.t, 1)
             diagonal = update_diagonal(diagonal, step, change, curvature)
-            diagonal = jnp.minimum(diagonal, 1 / curvature_floor(face))
+            diagonal = jnp.minimum(diagonal, 1 / curvature_floor(face, decrease))
             return diagonal, jnp.where(fresh, 1, jnp.maximum(carry[1], 1))
 
         # The metric is stretched until the minimum along a direction tends to lie at t = 1.
@@ -163,10 +163,13 @@ def _maintain(
     def face(stock: _Stock) -> Face:
         return face_at(problem.geometry, here, stock.metric.sizes)
 
+    def floor(stock: _Stock) -> Array:
+        return curvature_floor(face(stock), state.decrease)
+
     def buy_diagonal(stock: _Stock) -> _Stock:
         old = stock.metric.curvature
         product = face(stock).restrict(objective.hessian_product(here.x))
-        diagonal, differs = rebalanced(product, old.diagonal)
+        diagonal, differs = rebalanced(product, old.diagonal, floor(stock))
         metric = Metric(
             old._replace(diagonal=jnp.where(differs, diagonal, old.diagonal)),
             stock.metric.bought & ~differs,
@@ -183,7 +186,10 @@ def _maintain(
             hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
             if composite:
                 point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
-            new, counts = factored(hessian, face(stock), precision), counts.plus(Counts(hessians=1))
+            new, counts = (
+                factored(hessian, floor(stock), precision),
+                counts.plus(Counts(hessians=1)),
+            )
             live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
         else:
             diagonal = stock.metric.curvature.diagonal
