@@ -16,7 +16,6 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
-from flax import nnx
 from flax.training.train_state import TrainState
 
 import jax_accel as ja
@@ -189,6 +188,8 @@ def test_linen_train_state(case):
 
 @over(MAIN)
 def test_nnx_optimizer(case):
+    # The NNX of flax 0.12.12 cannot be imported with jax 0.12.2.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     inits = {f"{name}_init": lambda *_, x=x: jnp.asarray(x) for name, x in START.items()}
     model = nnx.Linear(2, 2, rngs=nnx.Rngs(0), **inits)
     optimizer, graph = nnx.Optimizer(model, case.make(RATE), wrt=nnx.Param), nnx.graphdef(model)
