@@ -19,9 +19,8 @@ class Default(Descent):
         # Only the mirror map keeps clear of the edge of a set that has no projection.
         if geometry is None or not geometry.open:
             return self
-        return Acceleration(AdaptiveGradientStep(), Adaptive(restart=True), 2).for_geometry(
-            geometry
-        )
+        accelerated = Acceleration(AdaptiveGradientStep(), Adaptive(restart=True), 2)
+        return accelerated.for_geometry(geometry)
 
     def for_problem(self, problem: Problem) -> Method:
         plan = choose_plan(problem.objective, is_composite(problem.geometry))

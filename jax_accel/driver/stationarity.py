@@ -68,11 +68,11 @@ def stationarity(
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
     fine = jnp.maximum(tol**2, 4 * eps)
-    first = typical(balance.scale * start.x)
     collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
     collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
     collapsed &= jnp.all(~live | (start.x == 0) | (size < jnp.abs(start.x) / 16))
-    borrowed = fine * (typical(balance.scale * size) + collapsed * eps * first)
+    inherited = collapsed * eps * typical(balance.scale * start.x)
+    borrowed = fine * (typical(balance.scale * size) + inherited)
     borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
     own = jnp.where(start.x == 0, unit, jnp.maximum(size, jnp.abs(start.x)))
     slack = jnp.minimum(borrowed / scale + chart.slack, tol * own / 8)
@@ -114,13 +114,13 @@ def stationarity(
     within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
 
     noise = rounding.value + grad_error @ (4 * eps * size + slack)
-    # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     # Along a flat direction, the chart's own rounding passes for a slope.
     spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
     # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
     drop = here.value - better.value
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
     descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
+    # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size
     suspect = (limit > 0) & at_floor & ~within_tol & jnp.any(long)

@@ -186,10 +186,8 @@ def _maintain(
             hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
             if composite:
                 point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
-            new, counts = (
-                factored(hessian, floor(stock), precision),
-                counts.plus(Counts(hessians=1)),
-            )
+            new = factored(hessian, floor(stock), precision)
+            counts = counts.plus(Counts(hessians=1))
             live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
         else:
             diagonal = stock.metric.curvature.diagonal

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import jax_accel as ja
 from jax_accel import Status
 from tests.driver.landscapes import LANDSCAPES, SOLVABLE, UNBOUNDED, solve
+from tests.problems import worst_case
 
 # Newton steps and a dense audit; secant steps and a dense audit; no matrix at all.
 SETTINGS = [(2, np.float32), (2, np.float64), (40, np.float32), (600, np.float64)]
@@ -283,3 +284,13 @@ def test_a_start_without_slope_or_curvature_is_left_down_a_narrow_cone():
         assert ja.minimize(deep, np.zeros(4), target).fun < 1e-20
     lopsided = ja.minimize(lambda x: 100 * x[0] ** 4 - x[1] ** 4 + x[1] ** 6, np.zeros(2))
     assert lopsided.fun == pytest.approx(-4 / 27)
+
+
+def test_curvature_that_has_faded_does_not_derail_the_secant_steps():
+    case = worst_case(4, 100)
+
+    result = ja.minimize(case.fun, np.zeros(100))
+
+    np.testing.assert_allclose(result.x, np.arange(100, 0, -1), rtol=1e-10)
+    assert result.success
+    assert result.num_steps < 400  # each step can reveal only one variable

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.linalg
 
 from jax_accel import methods
 from jax_accel.loops.descent import Descent
@@ -13,6 +14,7 @@ from jax_accel.models.secant import apply_metric, no_pairs, remember
 from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.steps.plan import Plan, choose_plan, largest_plan
 from jax_accel.steps.quasi_newton import QuasiNewtonStep
+from jax_accel.subproblems.cholesky import inverse_factor
 from tests.problems import states
 
 
@@ -120,3 +122,13 @@ def test_default_buys_a_sketch_when_progress_is_slow_and_gains_by_it():
 
     assert bought.counts.products[-1] >= 128
     assert bought.iterate.value[-1] < 0.01 * secant_only.iterate.value[-1]
+
+
+@pytest.mark.parametrize("size", [31, 32, 100, 129])
+def test_the_inverse_factor_is_scipys_in_one_block_or_several(size):
+    root = np.random.default_rng(0).normal(size=(2 * size, size))
+    factor = np.linalg.cholesky(root.T @ root)
+
+    inverse = jax.jit(inverse_factor)(factor)
+
+    np.testing.assert_allclose(inverse, scipy.linalg.inv(factor), rtol=0, atol=1e-14)
