@@ -1,7 +1,7 @@
 """Steps that `adaptive_mirror_descent` takes to reach the final loss of tuned optax optimizers."""
 
 import argparse
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import jax
 import numpy as np
@@ -13,6 +13,8 @@ from benchmarks.training_tasks import TASKS
 
 TUNING_SEEDS, SEEDS = (0, 1), (2, 3, 4)
 CHECKPOINTS = 40
+# The default metric once more, with its rate searched for a run half as long.
+HALF = "kronecker, half"
 # The training loss is measured on at most this many examples.
 PROBE_SIZE = 4000
 
@@ -52,10 +54,10 @@ class Trainer:
             epochs[:needed].reshape(CHECKPOINTS, -1, task.batch_size),
         )
 
-    def results(self, settings, seed):
+    def results(self, settings, seed, checkpoints=CHECKPOINTS):
         """The parameters to evaluate at each checkpoint."""
         advance, carry, stretches = self._start(settings, seed)
-        return [self._result(*(carry := advance(carry, batches))) for batches in stretches]
+        return [self._result(*(carry := advance(carry, part))) for part in stretches[:checkpoints]]
 
     def training_loss(self, params):
         return float(self.task.loss(params, *(array[:PROBE_SIZE] for array in self.task.train)))
@@ -67,20 +69,19 @@ class Trainer:
         candidates = {"rate": RATES, **self.contender.settings}
         return {name: values[(len(values) - 1) // 2] for name, values in candidates.items()}
 
-    def stretch(self):
-        """A run to time. It skips the first steps, where the Kronecker metric does extra work."""
+    def first_half(self):
+        """A run to time. It holds the first steps, where the Kronecker metric does extra work."""
         advance, carry, stretches = self._start({**self.first_settings(), "rate": 1e-3}, 0)
-        carry = advance(carry, stretches[0])
-        return lambda: advance(advance(carry, stretches[1]), stretches[2])
+        return partial(reduce, advance, stretches[: CHECKPOINTS // 2], carry)
 
 
-def tune(trainer):
+def tune(trainer, checkpoints):
     """Search the rate and each other setting in turn, until no single change helps."""
 
     @cache
     def score(**settings):
-        ends = [trainer.training_loss(trainer.results(settings, seed)[-1]) for seed in TUNING_SEEDS]
-        return np.nan_to_num(np.mean(ends), nan=np.inf)
+        ends = [trainer.results(settings, seed, checkpoints)[-1] for seed in TUNING_SEEDS]
+        return np.nan_to_num(np.mean(list(map(trainer.training_loss, ends))), nan=np.inf)
 
     def descend(settings, name, values):
         """Walk along `values` to one that beats both its neighbours."""
@@ -99,18 +100,19 @@ def tune(trainer):
 
 def step_times(trainers):
     """Milliseconds for a gradient and an update."""
-    runs = {name: trainer.stretch() for name, trainer in trainers.items()}
-    steps = 2 * next(iter(trainers.values())).task.steps // CHECKPOINTS
+    runs = {name: trainer.first_half() for name, trainer in trainers.items()}
+    steps = next(iter(trainers.values())).task.steps // 2
     return {name: ms / steps for name, ms in side_by_side(runs, rounds=3, slot_ms=50).items()}
 
 
 def compare(trainers, steps):
     times, curves = step_times(trainers), {}
+    trainers[HALF], times[HALF] = trainers["kronecker"], times["kronecker"]
     header("optimizer", "settings", "training loss", "held-out loss", "ms per step")
     for name, trainer in trainers.items():
-        settings = tune(trainer)
+        settings = tune(trainer, CHECKPOINTS // 2 if name == HALF else CHECKPOINTS)
         # Only the end of a peer's run is a target.
-        kept = slice(None) if name in OURS else slice(-1, None)
+        kept = slice(-1, None) if name in PEERS else slice(None)
         curves[name] = np.array(
             [[trainer.losses(p) for p in trainer.results(settings, seed)[kept]] for seed in SEEDS]
         )
@@ -130,7 +132,7 @@ def compare(trainers, steps):
 
     print(f"\nShare of the peer's {steps} steps, and of its time, to reach its final loss:\n")
     header("metric", "peer", "steps", "seed by seed", "steps, held out", "time")
-    for name in OURS:
+    for name in HALF, *OURS:
         for peer in PEERS:
             ours, theirs = curves[name], curves[peer][:, -1]
             train, held_out = map(share, ours.mean(axis=0).T, theirs.mean(axis=0))

@@ -133,5 +133,14 @@ def recurrent():
     return _task(_Recurrent(), optax.squared_error, *parts, 16, 600)
 
 
-# The defaults of `adaptive_mirror_descent` were fixed before `recurrent` was written.
-TASKS = {task.__name__: task for task in (convex, mlp, conv, transformer, recurrent)}
+def autoencoder():
+    """Six tanh layers squeeze noisy digits through 6 numbers, and restore them."""
+    rng = np.random.default_rng(0)
+    clean = [np.repeat(x.reshape(-1, 64), 8, axis=0) for x, _ in _digits(rng)]
+    parts = [(x + 0.1 * rng.normal(size=x.shape), x) for x in map(rng.permutation, clean)]
+    hidden = [part for width in (96, 48, 6, 48, 96) for part in (nn.Dense(width), nn.tanh)]
+    return _task(nn.Sequential([*hidden, nn.Dense(64)]), optax.squared_error, *parts, 512, 600)
+
+
+# The defaults of `adaptive_mirror_descent` were fixed before `autoencoder` was written.
+TASKS = {task.__name__: task for task in (convex, mlp, conv, transformer, recurrent, autoencoder)}

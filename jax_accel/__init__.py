@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         adaptive_mirror_descent as adaptive_mirror_descent,
     )
     from jax_accel.transformations.evaluation import eval_params as eval_params
+    from jax_accel.transformations.migration import restore_format_1 as restore_format_1
     from jax_accel.transformations.mirror_descent import (
         accelerated_mirror_descent as accelerated_mirror_descent,
     )
@@ -34,6 +35,7 @@ _HOMES = {
     "adaptive_mirror_descent": "transformations.adaptive",
     "eval_params": "transformations.evaluation",
     "minimize": "driver.minimize",
+    "restore_format_1": "transformations.migration",
     "taylor": "models.taylor",
     "to_optax": "transformations.adapter",
 }

@@ -36,9 +36,10 @@ class AdaptiveState(NamedTuple):
         count: the updates so far.
         average: the iterate before the latest update.
         share: how far the iterate now lies from `average` towards the query point.
-        moments: the running mean squares of the gradient, in the bases of `factors`.
+        moments: the running mean squares of the gradient. With the Kronecker metric, its `mean`
+            and `square`, in the bases of `factors`.
         factors: a covariance and its eigenvectors for each factored axis, in the order of the
-            leaves. Empty with the diagonal metric.
+            layers. Empty with the diagonal metric.
         master: the query point, if some parameter is narrower than float32; otherwise None.
     """
 
@@ -76,7 +77,8 @@ def adaptive_mirror_descent(
 
     `eval_params(state, params)` is $y$. Evaluate and keep that, at whichever step you stop. The
     averaging is the schedule-free kind (Defazio et al., 2024). A metric that forgets, like Adam's,
-    forfeits its guarantee.
+    forfeits its guarantee. The Kronecker metric also smooths $g$, and shortens the steps along
+    directions with large gradients.
 
     This must come last in a chain. An entry of the gradient that is not finite counts as zero.
 
@@ -88,11 +90,12 @@ def adaptive_mirror_descent(
         weight_decay: $\lambda$, as in `optax.adamw`.
         mask: which parameters decay: a tree of booleans, a prefix of one, or a function of the
             parameters that returns one. All of them by default.
-        momentum: $\beta$, from 0 to below 1.
+        momentum: $\beta$, from 0 to below 1. The Kronecker metric uses less while $z$ is far from
+            $y$, since $y$ then lags.
         decay: the share of the mean squares that each step keeps, from 0 to 1.
         warmup_steps: the steps over which the rate rises linearly to `learning_rate`.
-        max_factor_size: the longest axis that gets a covariance; 1024 if None. Along a longer one
-            the metric is diagonal.
+        max_factor_size: the longest axis that gets a covariance; 1024 if None. A bias adds one to
+            it. Along a longer axis the metric is diagonal.
 
     >>> import jax, jax.numpy as jnp, optax, jax_accel as ja
     >>> optimizer = ja.adaptive_mirror_descent(0.5)
@@ -139,21 +142,38 @@ def adaptive_mirror_descent(
         rate = rate_at(learning_rate, state.count) * k / jnp.maximum(k, warmup_steps)
         # The mirror point follows from the other two, so it is eliminated. Bringing the average up
         # to date one step late lets every array be overwritten in place, in a single pass.
-        beta, weight = jnp.asarray(momentum, k.dtype), (_RECENCY + 1) / (k + _RECENCY + 1)
-        reach, push = 1 - beta + beta * weight, beta * weight / (1 - beta)
-        average = state.averaged(query)
+        average, weight = state.averaged(query), _weight(k)
+        lead = optax.tree.sub(query, average)
+        # The mirror point is `stretch` times as far from the average as the query is.
+        last = state.share.astype(k.dtype)
+        stretch = jnp.where(last > 0, last * (1 / _weight(k - 1) - 1) / (1 - last), 1)
+        beta = jnp.asarray(momentum, k.dtype)
+        if max_size:
+            beta = jnp.minimum(beta, _confinement(lead, rate / stretch, k))
+        reach = 1 - beta + beta * weight
         step = safe_step(reach * rate, optax.tree.cast_like(direction, slope))
+        push = reach * stretch - 1
         query = jax.tree.map(
-            lambda x, y, step: x + (push.astype(x.dtype) * (x - y) - step), query, average, step
+            lambda x, lead, step: x + (push.astype(x.dtype) * lead - step), query, lead, step
         )
-        share, master = (
-            (weight / reach).astype(jnp.float32),
-            None if state.master is None else query,
-        )
+        share = (weight / reach).astype(jnp.float32)
+        master = None if state.master is None else query
         new = AdaptiveState(count, average, share, moments, factors, master)
         return updates_towards(query, params, updates), new
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _weight(k: Array) -> Array:
+    return (_RECENCY + 1) / (k + _RECENCY + 1)
+
+
+def _confinement(lead: PyTree, stride: Array, k: Array) -> Array:
+    """1 at rest, and 0 if `lead` is as long as a free random walk of `k` such strides leaves it."""
+    size = float(optax.tree.size(lead))
+    free = size * stride**2 * k / (2 * _RECENCY + 3)
+    spread = optax.tree.norm(lead, squared=True).astype(k.dtype) / free
+    return jnp.where(spread < 1, 1 - spread, 0)
 
 
 def _check_fraction(name: str, value: Scalar, *, allow_one: bool) -> None:

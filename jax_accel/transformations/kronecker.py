@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jax_accel.numerics import tiny
@@ -32,6 +31,10 @@ class Folding(NamedTuple):
     shape: tuple[int, ...]
     axes: tuple[int, ...]
 
+    @property
+    def sizes(self) -> list[int]:
+        return [self.shape[axis] for axis in self.axes]
+
 
 def fold(shape: Sequence[int], max_size: int) -> Folding:
     """The most nearly square matrix, with a side that is too long for a factor split again.
@@ -57,8 +60,9 @@ def fold(shape: Sequence[int], max_size: int) -> Folding:
 
 
 def no_history(folding: Folding, like: Array) -> Factors:
-    sizes = [folding.shape[axis] for axis in folding.axes]
-    return tuple(Factor(jnp.zeros((n, n), like.dtype), jnp.eye(n, dtype=like.dtype)) for n in sizes)
+    return tuple(
+        Factor(jnp.zeros((n, n), like.dtype), jnp.eye(n, dtype=like.dtype)) for n in folding.sizes
+    )
 
 
 def _along_axes(folding: Folding, matrices: list[Array], x: Array) -> Array:
@@ -82,33 +86,43 @@ def from_eigenbasis(folding: Folding, factors: Factors, x: Array) -> Array:
 
 def observe(folding: Folding, factors: Factors, grad: Array, share: Array) -> Factors:
     """Mix `grad` into the covariances, at unit length, so that no one batch takes them over."""
-    unit = grad.reshape(folding.shape) / (jnp.linalg.vector_norm(grad) + tiny(grad) ** 0.5)
+    grad = grad.reshape(folding.shape)
+    square = jnp.sum(jnp.abs(grad) ** 2) + tiny(grad)
+    share = share.astype(square.dtype)
 
     def one(axis: int, factor: Factor) -> Factor:
-        others = [other for other in range(unit.ndim) if other != axis]
-        sample = jnp.tensordot(unit, unit.conj(), (others, others))
-        mixed = optax.incremental_update(sample, factor.covariance, share.astype(sample.dtype))
-        return Factor(mixed, factor.basis)
+        others = [other for other in range(grad.ndim) if other != axis]
+        sample = jnp.tensordot(grad, grad.conj(), (others, others))
+        return Factor((1 - share) * factor.covariance + share / square * sample, factor.basis)
 
     return tuple(map(one, folding.axes, factors))
 
 
-def refresh(
-    foldings: list[Folding], factors: list[Factors], moments: list[Array]
-) -> tuple[list[Factors], list[Array]]:
-    """New eigenvectors for every parameter, and its mean squares carried over to them."""
-    all_factors, all_moments, previous = [], [], jnp.zeros((), jnp.float32)
-    for folding, old, moment in zip(foldings, factors, moments, strict=True):
-        new, overlaps = [], []
-        for covariance, basis in old:
-            # Each decomposition waits for the one before. Batched LAPACK calls that run side by
-            # side can take every thread of a small pool, and then wait for ever for a free one.
-            vectors = jnp.linalg.eigh(covariance + 0 * previous, symmetrize_input=False)[1]
-            vectors = jnp.where(jnp.all(jnp.isfinite(vectors)), vectors, basis)
-            previous = vectors[0, 0].real.astype(jnp.float32)
-            new.append(Factor(covariance, vectors))
-            # Exact if the old coordinates are uncorrelated; it needs no order of the eigenvectors.
-            overlaps.append(jnp.abs(vectors.conj().T @ basis) ** 2)
-        all_factors.append(tuple(new))
-        all_moments.append(_along_axes(folding, overlaps, moment))
-    return all_factors, all_moments
+def _overlaps(old: Factors, new: Factors) -> list[Array]:
+    return [after.basis.conj().T @ before.basis for before, after in zip(old, new, strict=True)]
+
+
+def carry(folding: Folding, old: Factors, new: Factors, x: Array) -> Array:
+    """`x`, given in the old bases, in the new."""
+    return _along_axes(folding, _overlaps(old, new), x)
+
+
+def carry_squares(folding: Folding, old: Factors, new: Factors, squares: Array) -> Array:
+    """Exact if the old coordinates are uncorrelated; it needs no order of the eigenvectors."""
+    return _along_axes(folding, [jnp.abs(overlap) ** 2 for overlap in _overlaps(old, new)], squares)
+
+
+def refresh(factors: list[Factors]) -> list[Factors]:
+    """New eigenvectors for every covariance."""
+    previous = jnp.zeros((), jnp.float32)
+
+    def one(covariance: Array, basis: Array) -> Factor:
+        # Each decomposition waits for the one before. Batched LAPACK calls that run side by
+        # side can take every thread of a small pool, and then wait for ever for a free one.
+        nonlocal previous
+        vectors = jnp.linalg.eigh(covariance + 0 * previous, symmetrize_input=False)[1]
+        vectors = jnp.where(jnp.all(jnp.isfinite(vectors)), vectors, basis)
+        previous = vectors[0, 0].real.astype(jnp.float32)
+        return Factor(covariance, vectors)
+
+    return [tuple(one(*factor) for factor in owned) for owned in factors]

@@ -1,7 +1,7 @@
-"""A moving metric: the root mean square of recent gradients, in each parameter's own basis."""
+"""A moving metric: the root mean square of recent gradients, entry by entry or in eigenbases."""
 
-from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,14 @@ from jax_accel.branching import when
 from jax_accel.numerics import tiny
 from jax_accel.transformations import kronecker
 from jax_accel.transformations.kronecker import Factors, Folding
+from jax_accel.transformations.layers import find_layers, split
 from jax_accel.types import PyTree, Scalar
 
-_COVARIANCE_DECAY = 0.99
-_REFRESH_PERIOD = 10
+_COVARIANCE_DECAY = 0.98
+_LONGEST_PERIOD = 32
+_MEAN_DECAY = 0.9
+# The share of a Kronecker direction that is the mean gradient; the rest is the latest.
+_SMOOTHING = 0.6
 # A square counts as at most this many mean squares, so that one bad batch is soon forgotten.
 _MAX_SURPRISE = 1e4
 # A rotation leaves rounding errors where the gradient is zero. Mean squares are floored at this
@@ -23,18 +27,31 @@ _MAX_SURPRISE = 1e4
 _ROTATED_FLOOR = 1e-8
 
 
-def start_metric(params: PyTree, max_size: int) -> tuple[PyTree, Factors]:
-    """The mean squares and the factors before any gradient.
+class Moments(NamedTuple):
+    """The running means of the gradient and of its square, in the eigenbases."""
 
-    The factors of all leaves are in one flat tuple. In a tree like the parameters, NNX would take
+    mean: PyTree
+    square: PyTree
+
+
+def start_metric(params: PyTree, max_size: int) -> tuple[PyTree, PyTree]:
+    """The moments and the factors before any gradient; a `max_size` of 0 is the diagonal metric.
+
+    The factors of all layers are in one flat tuple. In a tree like the parameters, NNX would take
     each leaf's factors for one array, and shard it like the parameter.
     """
+    square, leaves = jax.tree.map(lambda x: jnp.zeros_like(x.real), params), jax.tree.leaves(params)
+    if max_size == 0:
+        return square, ()
     factors = tuple(
         factor
-        for x in jax.tree.leaves(params)
-        for factor in kronecker.no_history(kronecker.fold(x.shape, max_size), x)
+        for layer in find_layers(params, max_size)
+        for factor in kronecker.no_history(layer.folding, leaves[layer.leaves[0]])
     )
-    return jax.tree.map(lambda x: jnp.zeros_like(x.real), params), factors
+    # `optax.tree_map_params` calls `init` without leaves, and must find one here to pass over.
+    return Moments(jax.tree.map(jnp.zeros_like, params), square), factors if leaves else jnp.zeros(
+        ()
+    )
 
 
 def precondition(
@@ -43,29 +60,52 @@ def precondition(
     """Add gradient number `count` to the metric. Returns the direction, moments and factors."""
     # Until the running means have a full memory, they are plain means.
     share, slow_share = (jnp.maximum(1 - d, 1 / count) for d in (decay, _COVARIANCE_DECAY))
-    (grads, structure), moments = jax.tree.flatten(slope), jax.tree.leaves(moments)
-    foldings = [kronecker.fold(grad.shape, max_size) for grad in grads]
-    owned = _by_leaf(foldings, factors)
+    if isinstance(moments, Moments) != (max_size > 0):
+        raise ValueError(
+            "The state was made with another `metric`, or by version 0.2: see `restore_format_1`."
+        )
+    if max_size == 0:
+        squares = jax.tree.map(lambda g, m: _observe(g, m, share)[1], slope, moments)
+        return jax.tree.map(lambda g, m: _scale(g, m, share), slope, squares), squares, factors
+    if not (layers := find_layers(slope, max_size)):
+        return slope, moments, factors
+
+    foldings = [layer.folding for layer in layers]
+    grads, means, squares = (
+        [layer.join(leaves) for layer in layers]
+        for leaves in map(jax.tree.leaves, (slope, *moments))
+    )
+
+    def refresh(carry: tuple[list, list, list]) -> tuple[list, list, list]:
+        old, means, squares = carry
+        new = kronecker.refresh(old)
+        means = list(map(kronecker.carry, foldings, old, new, means))
+        return new, means, list(map(kronecker.carry_squares, foldings, old, new, squares))
+
     with jax.default_matmul_precision("highest"):
-        if factors:
-            # Rotations mix entries. The diagonal metric guards each as it goes, without this copy.
-            grads = [_clipped(grad, _largest_square(grad) ** 0.5) for grad in grads]
-            leaves = zip(foldings, owned, grads, strict=True)
-            owned = [kronecker.observe(*leaf, slow_share) for leaf in leaves]
-            due = (count < _REFRESH_PERIOD) | (count % _REFRESH_PERIOD == 0)
-            refresh = partial(kronecker.refresh, foldings)
-            owned, moments = when(due, lambda carry: refresh(*carry), (owned, moments))
-        pairs = [_scale(*leaf, share) for leaf in zip(foldings, owned, grads, moments, strict=True)]
-    direction, moments = (jax.tree.unflatten(structure, [p[i] for p in pairs]) for i in (0, 1))
-    return direction, moments, tuple(chain.from_iterable(owned))
+        # Rotations mix entries. The diagonal metric guards each as it goes, without this copy.
+        grads = [_clipped(grad, _largest_square(grad) ** 0.5) for grad in grads]
+        owned = zip(foldings, _by_layer(foldings, factors), grads, strict=True)
+        observed = [kronecker.observe(*layer, slow_share) for layer in owned]
+        observed, means, squares = when(_is_due(count), refresh, (observed, means, squares))
+        parts = zip(foldings, observed, grads, means, squares, strict=True)
+        results = zip(*(_rotated_step(*layer, share) for layer in parts), strict=True)
+    direction, mean, square = (split(layers, result, slope) for result in results)
+    return direction, Moments(mean, square), tuple(chain.from_iterable(observed))
 
 
-def _by_leaf(foldings: list[Folding], factors: Factors) -> list[Factors]:
-    needed = [folding.shape[axis] for folding in foldings for axis in folding.axes]
+def _is_due(count: Array) -> Array:
+    """The bases settle, so they are refreshed four times while the count doubles."""
+    period = jnp.clip((1 << (31 - lax.clz(count))) // 4, 1, _LONGEST_PERIOD)
+    return count % period == 0
+
+
+def _by_layer(foldings: list[Folding], factors: Factors) -> list[Factors]:
+    needed = [size for folding in foldings for size in folding.sizes]
     if needed != [len(factor.basis) for factor in factors]:
         raise ValueError(
             "The state's factors do not fit these parameters. Was it made for another model, or "
-            "with another `metric` or `max_factor_size`?"
+            "with another `max_factor_size`?"
         )
     remaining = iter(factors)
     return [tuple(islice(remaining, len(folding.axes))) for folding in foldings]
@@ -85,16 +125,31 @@ def _clipped(x: Array, limit: Scalar) -> Array:
     return jnp.where(jnp.abs(x) < limit, x, beyond)
 
 
-def _scale(
-    folding: Folding, factors: Factors, grad: Array, moment: Array, share: Array
-) -> tuple[Array, Array]:
-    share = share.astype(moment.dtype)
-    grad = kronecker.to_eigenbasis(folding, factors, grad)
-    square, largest, cap = jnp.abs(grad) ** 2, _largest_square(grad), _MAX_SURPRISE * moment
+def _observe(grad: Array, mean_square: Array, share: Array) -> tuple[Array, Array]:
+    """The cap on the square of `grad`, and the mean square that includes it."""
+    square, largest, cap = jnp.abs(grad) ** 2, _largest_square(grad), _MAX_SURPRISE * mean_square
     cap = jnp.where((cap > 0) & (cap < largest), cap, largest)
     square = jnp.where(square < cap, square, jnp.where(jnp.isfinite(grad), cap, 0))
-    moment = optax.incremental_update(square, moment, share)
-    floor = tiny(moment) + (_ROTATED_FLOOR * jnp.mean(moment) if factors else 0)
+    return cap, optax.incremental_update(square, mean_square, share.astype(cap.dtype))
+
+
+def _scale(grad: Array, mean_square: Array, share: Array) -> Array:
     # No longer than if the square had counted in full.
-    scaled = _clipped(grad * lax.rsqrt(moment + floor), lax.rsqrt(share))
-    return kronecker.from_eigenbasis(folding, factors, scaled), moment
+    longest = lax.rsqrt(share.astype(mean_square.dtype))
+    return _clipped(grad * lax.rsqrt(mean_square + tiny(mean_square)), longest)
+
+
+def _rotated_step(
+    folding: Folding, factors: Factors, grad: Array, mean: Array, square: Array, share: Array
+) -> tuple[Array, Array, Array]:
+    """One layer's direction, and its new moments."""
+    grad = kronecker.to_eigenbasis(folding, factors, grad)
+    cap, square = _observe(grad, square, share)
+    grad = _clipped(grad, jnp.sqrt(cap))
+    mean = optax.incremental_update(grad, mean, 1 - _MEAN_DECAY)
+    usual = jnp.sum(square) / max(square.size, 1) + tiny(square)
+    smoothed = optax.incremental_update(mean, grad, _SMOOTHING)
+    scaled = _scale(smoothed, square + _ROTATED_FLOOR * usual, share)
+    # Curvature grows about as the mean square does, not as its root, so loud directions are stiff.
+    scaled *= lax.rsqrt(jnp.sqrt(square / usual + 1 / 2))
+    return kronecker.from_eigenbasis(folding, factors, scaled), mean, square

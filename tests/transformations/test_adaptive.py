@@ -1,5 +1,6 @@
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,20 +11,23 @@ from jax.sharding import AxisType, PartitionSpec
 
 import jax_accel as ja
 from jax_accel.models.cost import equations
-from jax_accel.transformations import kronecker
+from jax_accel.transformations import kronecker, layers
 from tests.transformations.loops import quick_jit, replay
 
 METRICS = pytest.mark.parametrize("metric", ["kronecker", "diagonal"])
 
 
-def three_sequences(start, directions, rate, weight_decay=0.0):
+def three_sequences(start, directions, rate, weight_decay=0.0, adapt=False):
     """The scheme as it is documented, with the default constants and an explicit weighted mean."""
-    x, mirror, mirrors, history = start, start, [start], []
+    x, y, mirror, mirrors, history = start, start, start, [start], []
     for k, direction in enumerate(directions, 1):
-        mirror = mirror - rate * min(k / 20, 1) * (direction + weight_decay * x)
+        stride = rate * min(k / 20, 1)
+        spread = np.mean(np.abs(mirror - y) ** 2) / (stride**2 * k / 9)
+        momentum = np.clip(1 - spread, 0, 0.8) if adapt else 0.8
+        mirror = mirror - stride * (direction + weight_decay * x)
         mirrors.append(mirror)
         y = np.average(mirrors, axis=0, weights=[math.comb(i + 3, 3) for i in range(k + 1)])
-        x = 0.2 * mirror + 0.8 * y
+        x = mirror + momentum * (y - mirror)
         history.append((x, y))
     return np.swapaxes(history, 0, 1)
 
@@ -45,25 +49,50 @@ def test_diagonal_metric_follows_the_documented_scheme_and_decays_where_the_mask
         np.testing.assert_allclose((query, iterate), expected, atol=1e-6)
 
 
-def test_kronecker_metric_matches_one_dense_rotation_of_the_flattened_complex_kernel():
+def test_kronecker_metric_matches_one_dense_rotation_of_a_complex_kernel_with_its_bias():
     rng = np.random.default_rng(0)
-    grads = rng.normal(size=(25, 4, 3)) + 1j * rng.normal(size=(25, 4, 3))
-    rows, columns, moment, basis, directions = 0, 0, np.zeros(12), np.eye(12), []
+    # The gradient's mean carries the mirror point away, so the momentum takes many values.
+    grads = rng.normal(size=(45, 4, 3)) + 1j * rng.normal(size=(45, 4, 3)) + 1
+    rows, columns, mean, moment, basis, directions = 0, 0, 0, np.zeros(12), np.eye(12), []
     for k, grad in enumerate(grads, 1):
         unit = grad / np.linalg.norm(grad)
         rows, columns = rows + unit @ unit.conj().T, columns + unit.T @ unit.conj()
-        if k < 10 or k % 10 == 0:
+        if k <= 8 or k in (10, 12, 14, 16, 20, 24, 28, 32, 40):
             old, basis = basis, np.kron(np.linalg.eigh(rows)[1], np.linalg.eigh(columns)[1])
             moment = np.diag(basis.conj().T @ (old * moment) @ old.conj().T @ basis).real
-        rotated = basis.conj().T @ grad.ravel()
-        moment = moment + max(0.05, 1 / k) * (np.abs(rotated) ** 2 - moment)
-        directions.append(basis @ (rotated / np.sqrt(moment + 1e-8 * moment.mean())))
-    start = np.zeros((2, 2, 1, 3), complex)
+        mean = 0.9 * mean + 0.1 * grad.ravel()
+        moment = moment + max(0.05, 1 / k) * (np.abs(basis.conj().T @ grad.ravel()) ** 2 - moment)
+        scale = np.sqrt(moment + 1e-8 * moment.mean()) * (moment / moment.mean() + 0.5) ** 0.25
+        directions.append(basis @ (basis.conj().T @ (0.6 * mean + 0.4 * grad.ravel()) / scale))
+    start = np.zeros((1, 3, 1, 3), complex), np.zeros(3, complex)
 
-    actual = replay(ja.adaptive_mirror_descent(0.1), start, grads.reshape(25, *start.shape))
+    actual = replay(ja.adaptive_mirror_descent(0.1), start, (grads[:, None, :3, None], grads[:, 3]))
 
-    expected = three_sequences(start.ravel(), directions, 0.1)
-    np.testing.assert_allclose(np.reshape(actual, expected.shape), expected, atol=1e-6)
+    actual = [np.c_[kernel.reshape(45, 9), bias] for kernel, bias in actual]
+    expected = three_sequences(np.zeros(12), directions, 0.1, adapt=True)
+    np.testing.assert_allclose(actual, expected, atol=1e-6)
+
+
+def test_a_bias_that_shares_its_kernels_factors_undoes_an_offset_in_the_inputs():
+    rng = np.random.default_rng(0)
+    inputs, solution = 30 + rng.normal(size=(300, 8, 3)), rng.normal(size=(3, 2))
+    optimizer = ja.adaptive_mirror_descent(0.3)
+
+    def fitted_bias(start):
+        def loss(params, x):
+            kernel, bias = jax.tree.leaves(params)
+            return jnp.mean((x @ kernel + bias - (x @ solution + 5)) ** 2)
+
+        def step(carry, x):
+            updates, state = optimizer.update(jax.grad(loss)(carry[0], x), carry[1], carry[0])
+            return (optax.apply_updates(carry[0], updates), state), None
+
+        end = quick_jit(lambda p: jax.lax.scan(step, (p, optimizer.init(p)), inputs)[0])(start)
+        return jax.tree.leaves(ja.eval_params(end[1], end[0]))[1]
+
+    kernel, bias = np.zeros((3, 2)), np.zeros(2)
+    np.testing.assert_allclose(fitted_bias([kernel, bias]), 5, atol=1)
+    assert np.all(fitted_bias([[kernel], [bias]]) < 2)
 
 
 def test_kronecker_metric_undoes_correlations_that_stall_the_diagonal_one():
@@ -146,6 +175,35 @@ def test_factors_follow_the_axes_of_usual_layers_and_stay_bounded(shape, sizes):
     assert [len(factor.basis) for factor in state.factors] == sizes
 
 
+@pytest.mark.parametrize(
+    ("shapes", "sizes"),
+    [
+        ({"bias": (16,), "kernel": (3, 3, 4, 16)}, [37, 16]),
+        ({"bias": (2, 3), "kernel": (5, 2, 3)}, [6, 6]),
+        ({"bias": (16, 1, 1), "weight": (16, 4, 3, 3)}, [16, 37]),
+        ({"bias": (4,), "kernel": (4, 4)}, [5, 4]),
+        ({"bias": (4,), "weight": (4, 4)}, [4, 5]),
+        ({"bias": (1,), "kernel": (4, 1)}, [5]),
+        ({"bias": (4,), "kernel": (1, 4)}, [2, 4]),
+        ({"bias": (4096,), "kernel": (1024, 4096)}, [1025]),
+        ({"bias": (100,), "kernel": (4096, 100)}, [100, 100]),
+        ({"b1": (3,), "b2": (2,), "w1": (5, 3), "w2": (3, 2)}, [6, 3, 4, 2]),
+        ({"bias": (4,), "scale": (4,)}, [4, 4]),
+        ({"other": (7,), "table": (3, 4)}, [7, 3, 4]),
+    ],
+)
+def test_a_bias_is_one_more_input_of_its_kernel_and_gets_its_own_step_back(shapes, sizes):
+    params = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
+    leaves = [np.full(shape, i) + np.arange(shape[-1]) for i, shape in enumerate(shapes.values())]
+
+    state = jax.eval_shape(ja.adaptive_mirror_descent(0.1).init, params)
+    found = layers.find_layers(params, 1024)
+
+    assert [len(factor.basis) for factor in state.factors] == sizes
+    back = layers.split(found, [layer.join(leaves) for layer in found], leaves)
+    chex.assert_trees_all_equal(jax.device_get(back), leaves)
+
+
 def test_rotation_of_three_axes_with_one_too_long_for_a_factor():
     rng = np.random.default_rng(0)
     x, bases = rng.normal(size=(3, 5, 4)), [rng.normal(size=(n, n)) for n in (3, 4)]
@@ -158,14 +216,16 @@ def test_rotation_of_three_axes_with_one_too_long_for_a_factor():
 
 def test_parameters_on_an_explicit_mesh_take_the_same_step_and_stay_sharded():
     optimizer, grads = ja.adaptive_mirror_descent(0.1), np.array([[1.0, 2], [-3, 5]])
-    left, _, right = np.linalg.svd(grads)
+    left, s, right = np.linalg.svd(grads)
 
     with jax.set_mesh(jax.make_mesh((2,), ("d",), (AxisType.Explicit,))):
         sharded = jax.device_put(grads, PartitionSpec("d"))
         updates = quick_jit(lambda g: optimizer.update(g, optimizer.init(g), g)[0])(sharded)
 
-    # The first direction is the orthogonal factor of the gradient.
-    query, _ = three_sequences(grads, [left @ right], 0.1)
+    # The first direction has the gradient's singular vectors.
+    query, _ = three_sequences(
+        grads, [left * 0.46 * (4 * s**2 / (s @ s) + 0.5) ** -0.25 @ right], 0.1
+    )
     assert updates.sharding.is_equivalent_to(sharded.sharding, 2)
     np.testing.assert_allclose(updates, query[0] - grads, atol=1e-8)
 

@@ -118,7 +118,7 @@ def test_nested_wrappers_change_nothing_and_skip_a_nan_batch(case):
 
 @over(MAIN)
 def test_multisteps_on_half_batches_equals_whole_batches(case):
-    optimizer = optax.MultiSteps(case.make(RATE), 2)
+    optimizer = optax.MultiSteps(case.make(RATE), 2, accumulator_dtype=np.float64)
 
     @quick_jit
     def step(params, state, rows):
@@ -271,7 +271,7 @@ def test_a_donated_bfloat16_loop_traces_once_and_adds_up_steps_below_its_precisi
     # Near 8, bfloat16 has a spacing of 1/16.
     params = {"narrow": jnp.full((2, 2), 8, jnp.bfloat16), "wide": jnp.full((), 8, jnp.float32)}
     state = optimizer.init(params)
-    for _ in range(600):
+    for _ in range(1500):
         params, state = step(params, state)
 
     averaged = ja.eval_params(state, params)
@@ -315,7 +315,7 @@ def test_no_gradient_makes_the_parameters_non_finite(case, scale):
     chex.assert_tree_all_finite((params, ja.eval_params(state, params)))
 
 
-@over([MIRROR, DIAGONAL])
+@over([MIRROR, DIAGONAL, KRONECKER])
 def test_tree_map_params_finds_the_parts_to_shard_like_the_parameters(case):
     optimizer = case.make(RATE)
     shapes = jax.eval_shape(optimizer.init, START)
