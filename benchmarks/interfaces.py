@@ -60,17 +60,21 @@ def batches(_):
     rng = np.random.default_rng(0)
     shapes = (100_000, 16, 2), (4096, 64, 4), (2048, 200, 10), (256, 500, 32), (256, 500, 64)
     for lanes, rows, size in shapes:
+        # Lanes differ in noise, and in how far the scales of their features spread.
+        noise, spread = rng.uniform(0.1, 2, (lanes, 1)), rng.uniform(0, 1, (lanes, 1, 1))
         features = rng.normal(size=(lanes, rows, size))
-        labels = np.sign(features[..., 0] + rng.normal(size=(lanes, rows)))
+        labels = np.sign(features[..., 0] + noise * rng.normal(size=(lanes, rows)))
+        features *= np.exp(spread * rng.normal(size=(lanes, 1, size)))
         x0, arrays = jnp.zeros(size), jax.device_put((features, labels))
 
         def ours(*args, x0=x0):
-            return ja.minimize(logistic_loss, x0, (*args, 0.01)).x
+            result = ja.minimize(logistic_loss, x0, (*args, 0.01))
+            return jnp.where(result.success, result.x, jnp.nan)
 
         def peer(*args, x0=x0):
             solver = optimistix.BFGS(rtol=1e-8, atol=1e-8)
             return optimistix.minimise(
-                lambda w, a: logistic_loss(w, *a, 0.01), solver, x0, args
+                lambda w, a: logistic_loss(w, *a, 0.01), solver, x0, args, max_steps=2000
             ).value
 
         runs = {solve: partial(jax.jit(jax.vmap(solve)), *arrays) for solve in (ours, peer)}

@@ -69,10 +69,10 @@ def optimistix_solver(case, solver, max_steps=MAX_STEPS):
     return partial(solve, case.x0, case.args)
 
 
-def scipy_solver(case, method, **options):
+def scipy_solver(case, method, patience=PATIENCE_SECONDS, **options):
     def on_host(fun):
         compiled = jax.jit(lambda arrays, args: fun(*arrays, *args))
-        return lambda *arrays: jax.tree.map(np.asarray, compiled(arrays, case.args))
+        return lambda *arrays: jax.tree.map(np.float64, compiled(arrays, case.args))
 
     def product(x, v, *args):
         return jax.jvp(lambda x: jax.grad(case.fun)(x, *args), (x,), (v,))[1]
@@ -89,7 +89,7 @@ def scipy_solver(case, method, **options):
     }[method]
 
     def run(target):
-        deadline = time.perf_counter() + PATIENCE_SECONDS
+        deadline = time.perf_counter() + patience
 
         def stop(intermediate_result):
             if intermediate_result.fun <= target or time.perf_counter() > deadline:
@@ -97,7 +97,7 @@ def scipy_solver(case, method, **options):
 
         result = scipy.optimize.minimize(
             value_and_grad,
-            np.asarray(case.x0),
+            np.asarray(case.x0, float),
             jac=True,
             method=method,
             callback=stop,
@@ -109,16 +109,18 @@ def scipy_solver(case, method, **options):
     return run
 
 
-def peers(case):
+def peers(case, patience):
     """Every peer that suits the size of `case`, with each limited memory at two lengths."""
-    found = {"scipy trust-ncg": scipy_solver(case, "trust-ncg")}
+    found = {"scipy trust-ncg": scipy_solver(case, "trust-ncg", patience)}
     for memory in (10, 30):
         found[f"optax.lbfgs({memory})"] = optax_lbfgs(case, memory)
         found[f"optimistix LBFGS({memory})"] = optimistix_solver(
             case, optimistix.LBFGS(rtol=0, atol=0, history_length=memory)
         )
-        found[f"scipy L-BFGS-B({memory})"] = scipy_solver(case, "L-BFGS-B", ftol=0, maxcor=memory)
+        found[f"scipy L-BFGS-B({memory})"] = scipy_solver(
+            case, "L-BFGS-B", patience, ftol=0, maxcor=memory
+        )
     if case.x0.size <= MAX_DENSE_SIZE:
         found["optimistix BFGS"] = optimistix_solver(case, optimistix.BFGS(rtol=0, atol=0))
-        found["scipy trust-exact"] = scipy_solver(case, "trust-exact")
+        found["scipy trust-exact"] = scipy_solver(case, "trust-exact", patience)
     return found

@@ -56,8 +56,8 @@ def fourier_features(rng):
     return logistic(np.cos(phases) * np.sqrt(2 / 3000), labels, ridge=1e-5)
 
 
-def sparse_logistic(rng):
-    rows, columns, per_row = 10_000, 20_000, 20
+def sparse_logistic(rng, scale=1):
+    rows, columns, per_row = 10_000 * scale, 20_000 * scale, 20
     picked = (columns * rng.random((rows, per_row)) ** 3).astype(int)
     indices = np.stack([np.repeat(np.arange(rows), per_row), picked.ravel()], axis=1)
     labels = rng.normal(size=columns)[picked].sum(1) + rng.logistic(size=rows) > 0
@@ -74,31 +74,33 @@ def multinomial_digits(rng):
     return Case(fun, np.zeros(640), (features / 16, np.eye(10)[labels]))
 
 
-def log_sum_exp(rng):
+def log_sum_exp(rng, scale=1):
     def fun(x, slopes, offsets):
         return 0.1 * jax.nn.logsumexp((slopes @ x - offsets) / 0.1)
 
-    return Case(fun, np.zeros(200), (rng.uniform(-1, 1, (1000, 200)), rng.uniform(-1, 1, 1000)))
+    slopes = rng.uniform(-1, 1, (1000 * scale, 200))
+    return Case(fun, np.zeros(200), (slopes, rng.uniform(-1, 1, len(slopes))))
 
 
-def poisson(rng):
+def poisson(rng, scale=1):
     def fun(w, features, counts):
         rates = features @ w
         return jnp.mean(jnp.exp(rates) - counts * rates)
 
-    features = correlated(rng, 5000, 100, 0.9)
+    features = correlated(rng, 5000 * scale, 100, 0.9)
     counts = rng.poisson(np.exp(features @ rng.normal(size=100) / 10)).astype(float)
     return Case(fun, np.zeros(100), (features, counts))
 
 
-def cox_survival(rng):
+def cox_survival(rng, scale=1):
     def fun(w, features, events):
         risks = features @ w
         return -jnp.mean(events * (risks - jnp.log(jnp.cumsum(jnp.exp(risks)))))
 
-    features = correlated(rng, 3000, 40, 0.7) * rng.lognormal(size=40)
+    features = correlated(rng, 3000 * scale, 40, 0.7) * rng.lognormal(size=40)
     times = rng.exponential(np.exp(-features @ (rng.normal(size=40) / features.std(0)) / 5))
-    return Case(fun, np.zeros(40), (features[np.argsort(-times)], 1.0 * (rng.random(3000) < 0.7)))
+    events = 1.0 * (rng.random(len(times)) < 0.7)
+    return Case(fun, np.zeros(40), (features[np.argsort(-times)], events))
 
 
 def easy_least_squares(rng):
@@ -156,12 +158,12 @@ def slopes_squared(u):
     return (u[1:, :-1] - u[:-1, :-1]) ** 2 + (u[:-1, 1:] - u[:-1, :-1]) ** 2
 
 
-def total_variation(rng):
+def total_variation(rng, scale=1):
     def fun(x, noisy):
         u = x.reshape(noisy.shape)
         return jnp.sum((u - noisy) ** 2) / 2 + 0.2 * jnp.sum(jnp.sqrt(slopes_squared(u) + 1e-4))
 
-    noisy = picture(rng, 256, 0.2)
+    noisy = picture(rng, round(256 * scale**0.5), 0.2)
     return Case(fun, noisy.ravel(), (noisy,))
 
 
@@ -250,14 +252,15 @@ def deblurring(rng):
     return Case(fun, seen.ravel(), (transfer, seen))
 
 
-def paired_comparisons(rng):
+def paired_comparisons(rng, scale=1):
     def fun(skill, winners, losers):
         return jnp.sum(jax.nn.softplus(skill[losers] - skill[winners])) + 0.01 * skill @ skill
 
-    a, b = (3000 * rng.random((2, 60_000)) ** 2).astype(int)
-    skill = rng.normal(size=3000)
-    won = skill[a] - skill[b] > rng.logistic(size=60_000)
-    return Case(fun, np.zeros(3000), (np.where(won, a, b), np.where(won, b, a)))
+    players = 3000 * scale
+    a, b = (players * rng.random((2, 20 * players)) ** 2).astype(int)
+    skill = rng.normal(size=players)
+    won = skill[a] - skill[b] > rng.logistic(size=len(a))
+    return Case(fun, np.zeros(players), (np.where(won, a, b), np.where(won, b, a)))
 
 
 def optimal_transport(rng):
@@ -268,14 +271,14 @@ def optimal_transport(rng):
     return Case(fun, np.zeros(300), (np.sum((sources - sinks) ** 2, axis=-1),))
 
 
-def gaussian_mixture(rng):
+def gaussian_mixture(rng, scale=1):
     def fun(p, samples):
         logits, means, log_widths = p.reshape(3, 3)
         log_densities = jax.scipy.stats.norm.logpdf(samples[:, None], means, jnp.exp(log_widths))
         fit = jax.nn.logsumexp(log_densities + jax.nn.log_softmax(logits), axis=1)
         return -jnp.mean(fit) + 1e-3 * jnp.sum(logits) ** 2
 
-    samples = rng.normal([-2, 0.5, 3], [1, 0.6, 1.5], (2000, 3)).ravel()
+    samples = rng.normal([-2, 0.5, 3], [1, 0.6, 1.5], (2000 * scale, 3)).ravel()
     return Case(fun, np.array([0, 0, 0, -1.0, 0, 1, 0, 0, 0]), (samples,))
 
 
@@ -306,11 +309,18 @@ HELD_OUT = {
 }
 
 
-def cases(data: Path | None, only: list[str]) -> Iterator[tuple[str, Case]]:
-    """The problems named in `only`, or all. Those from files need the folder `data`."""
-    for name in only or [*(FILES if data else ()), *TUNED, *HELD_OUT]:
+# These can be made larger, by a factor in the size of their data.
+SCALABLE = "sparse_logistic log_sum_exp poisson cox_survival total_variation".split()
+SCALABLE += ["paired_comparisons", "gaussian_mixture"]
+
+
+def cases(data: Path | None, only: list[str], scale: int = 1) -> Iterator[tuple[str, Case]]:
+    """The problems named in `only`, or all that exist at this scale. Some need `data`."""
+    everything = [*(FILES if data else ()), *TUNED, *HELD_OUT] if scale == 1 else SCALABLE
+    for name in only or everything:
         if name in FILES:
             case = logistic_file(name, data)
         else:
-            case = (TUNED | HELD_OUT)[name](np.random.default_rng(0))
+            larger = {} if scale == 1 else {"scale": scale}
+            case = (TUNED | HELD_OUT)[name](np.random.default_rng(0), **larger)
         yield name, Case(case.fun, *jax.device_put((case.x0, case.args)))

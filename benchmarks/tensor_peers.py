@@ -63,7 +63,8 @@ def tuned(target, case, build, patience):
 def main():
     options = command_line(__doc__)
     header("problem", "method", "steps", "ms", "OPTAMI", "its L", "its ms", "ratio")
-    for name, case in cases(options.data, options.only or ["german_numer", "mushrooms", "a9a"]):
+    usual = ["german_numer", "mushrooms", "a9a"] if options.data else ["cancer_unscaled"]
+    for name, case in cases(options.data, options.only or usual):
         target = target_of(case)
         for label, (peer, method, settings) in PAIRS.items():
             steps, ours = race(case, method, target, patience=20)

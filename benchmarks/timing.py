@@ -9,13 +9,15 @@ import jax
 import numpy as np
 
 
-def command_line(description: str) -> argparse.Namespace:
-    """Parse the options that all benchmarks share, switch to float64, and print the platform."""
+def command_line(description: str, **extra: dict) -> argparse.Namespace:
+    """Parse the shared options and `extra`, choose the precision, and print the platform."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, help="a folder with a9a.npz and the like, and nist/")
     parser.add_argument("only", nargs="*", help="the problems or tables to run (default: all)")
-    jax.config.update("jax_enable_x64", True)
+    for name, settings in extra.items():
+        parser.add_argument(f"--{name}", **settings)
     options = parser.parse_args()
+    jax.config.update("jax_enable_x64", not getattr(options, "float32", False))
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {platform.machine()}\n")
     return options
 
