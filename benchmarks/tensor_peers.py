@@ -40,7 +40,10 @@ def seconds_to(target, case, build, patience):
     spent = 0.0
     while spent < patience:
         began = time.perf_counter()
-        optimizer.step(loss)
+        try:
+            optimizer.step(loss)
+        except TypeError:  # how its inner line search fails when L is too small
+            return np.nan
         spent += time.perf_counter() - began
         value = loss().item()
         if not target < value < 100:
@@ -49,13 +52,13 @@ def seconds_to(target, case, build, patience):
 
 
 def tuned(target, case, build, patience):
-    """The best constant and its seconds. Past the first that is stable, larger ones only slow."""
+    """The best constant and its seconds. Once they slow down, larger ones only slow more."""
     best = np.nan, np.inf
     for constant in GRID:
         seconds = seconds_to(target, case, partial(build, L=constant), min(patience, best[1]))
         if seconds < best[1]:
             best = constant, seconds
-        elif not np.isnan(seconds):
+        elif best[1] < np.inf:
             break
     return best
 
@@ -67,6 +70,8 @@ def main():
     for name, case in cases(options.data, options.only or usual):
         target = target_of(case)
         for label, (peer, method, settings) in PAIRS.items():
+            if peer == "NATA" and case.x0.size > 100:
+                continue  # its whole grid would take an hour
             steps, ours = race(case, method, target, patience=20)
             build = partial(getattr(OPTAMI, peer), **settings)
             constant, seconds = tuned(target, case, build, max(PATIENCE * ours / 1000, 1))
