@@ -48,10 +48,9 @@ def start_metric(params: PyTree, max_size: int) -> tuple[PyTree, PyTree]:
         for layer in find_layers(params, max_size)
         for factor in kronecker.no_history(layer.folding, leaves[layer.leaves[0]])
     )
+    moments = Moments(jax.tree.map(jnp.zeros_like, params), square)
     # `optax.tree_map_params` calls `init` without leaves, and must find one here to pass over.
-    return Moments(jax.tree.map(jnp.zeros_like, params), square), factors if leaves else jnp.zeros(
-        ()
-    )
+    return moments, factors if leaves else jnp.zeros(())
 
 
 def precondition(

@@ -85,6 +85,5 @@ def _upgraded(fresh: AdaptiveState, old: AdaptiveState) -> AdaptiveState:
     factors = tuple(factor for layer in layers for factor in merged(layer))
     square = split(layers, [layer.join(squares) for layer in layers], fresh.average)
     blank = jax.tree.map(jnp.zeros_like, fresh)
-    return old._replace(
-        moments=Moments(blank.moments.mean, square), factors=factors or blank.factors
-    )
+    moments = blank.moments._replace(square=square)
+    return old._replace(moments=moments, factors=factors or blank.factors)
