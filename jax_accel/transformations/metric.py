@@ -84,7 +84,7 @@ def precondition(
     with jax.default_matmul_precision("highest"):
         # Rotations mix entries. The diagonal metric guards each as it goes, without this copy.
         grads = [_clipped(grad, _largest_square(grad) ** 0.5) for grad in grads]
-        owned = zip(foldings, _by_layer(foldings, factors), grads, strict=True)
+        owned = zip(foldings, share_out(foldings, factors), grads, strict=True)
         observed = [kronecker.observe(*layer, slow_share) for layer in owned]
         observed, means, squares = when(_is_due(count), refresh, (observed, means, squares))
         parts = zip(foldings, observed, grads, means, squares, strict=True)
@@ -99,7 +99,8 @@ def _is_due(count: Array) -> Array:
     return count % period == 0
 
 
-def _by_layer(foldings: list[Folding], factors: Factors) -> list[Factors]:
+def share_out(foldings: list[Folding], factors: Factors) -> list[Factors]:
+    """The flat factors of a state, grouped by the folding that owns them."""
     needed = [size for folding in foldings for size in folding.sizes]
     if needed != [len(factor.basis) for factor in factors]:
         raise ValueError(

@@ -1,7 +1,6 @@
 """Opens optimizer states that were stored in an earlier format."""
 
 from collections.abc import Callable
-from itertools import islice
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.scipy.linalg import block_diag
 from jax_accel.transformations.adaptive import AdaptiveState
 from jax_accel.transformations.kronecker import Factor, Factors, carry_squares, fold, no_history
 from jax_accel.transformations.layers import Layer, find_layers, split
-from jax_accel.transformations.metric import Moments
+from jax_accel.transformations.metric import Moments, share_out
 from jax_accel.types import PyTree
 
 
@@ -56,9 +55,9 @@ def _template(fresh: AdaptiveState) -> AdaptiveState:
 
 
 def _upgraded(fresh: AdaptiveState, old: AdaptiveState) -> AdaptiveState:
-    size, squares, remaining = _max_size(fresh), jax.tree.leaves(old.moments), iter(old.factors)
+    size, squares = _max_size(fresh), jax.tree.leaves(old.moments)
     foldings = [fold(x.shape, size) for x in squares]
-    owned = [tuple(islice(remaining, len(folding.axes))) for folding in foldings]
+    owned = share_out(foldings, old.factors)
 
     def merged(layer: Layer) -> Factors:
         kernel, *biases = layer.leaves
