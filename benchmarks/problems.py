@@ -293,6 +293,29 @@ def hanging_chain(rng):
     return Case(fun, np.stack([t, 2 * t * (t - 1)], 1).ravel(), (rng.uniform(0.05, 0.15, 80),))
 
 
+def item_response(rng):
+    def fun(x, answers):
+        ability, difficulty, log_slope = x[:600], x[600:640], x[640:]
+        logits = jnp.exp(log_slope) * (ability[:, None] - difficulty)
+        return jnp.sum(optax.sigmoid_binary_cross_entropy(logits, answers)) + x @ x / 2
+
+    logits = rng.lognormal(0, 0.4, 40) * (rng.normal(size=(600, 1)) - rng.normal(size=40))
+    return Case(fun, np.zeros(680), (1.0 * (logits > rng.logistic(size=(600, 40))),))
+
+
+def pendulum_control(rng):
+    def fun(torques, goals):
+        def advance(state, torque):
+            angle, speed = state
+            speed += 0.05 * (torque - jnp.sin(angle) - 0.1 * speed)
+            return (angle + 0.05 * speed, speed), angle
+
+        angles = jax.lax.scan(advance, (0.0, 0.0), torques)[1]
+        return jnp.sum((angles - goals) ** 2) + 0.05 * torques @ torques
+
+    return Case(fun, np.zeros(200), (np.repeat(rng.uniform(-1, 1, 5), 40),))
+
+
 # These were first run after the default method's constants were fixed.
 HELD_OUT = {
     build.__name__: build
@@ -305,6 +328,8 @@ HELD_OUT = {
         optimal_transport,
         gaussian_mixture,
         hanging_chain,
+        item_response,
+        pendulum_control,
     )
 }
 

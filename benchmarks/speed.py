@@ -44,8 +44,14 @@ def measure(name, case, gap):
         return 0.0
 
     steps = int(np.argmax(values <= target))
-    stopped = jax.jit(lambda x0, args: ja.minimize(case.fun, x0, args, tol=0.0, max_steps=steps))
-    assert stopped(case.x0, case.args).fun <= target
+
+    @jax.jit
+    def stopped(x0, args):
+        # The three arrays that a JAX peer returns. Each one more would add 3 microseconds.
+        result = ja.minimize(case.fun, x0, args, tol=0.0, max_steps=steps)
+        return result.fun, result.num_steps, result.x
+
+    assert stopped(case.x0, case.args)[0] <= target
     times = side_by_side(
         {"ours": partial(stopped, case.x0, case.args)} | contenders(case, target, patience), 3
     )

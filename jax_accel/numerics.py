@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jax_accel.reductions import dot
 from jax_accel.types import Point, PyTree, Scalar
 
 T = TypeVar("T")
@@ -29,19 +30,12 @@ def finite_or_zero(x: Array) -> Array:
     return jnp.where(jnp.isfinite(x), x, 0)
 
 
-def largest(x: Array) -> Array:
-    return jnp.max(jnp.abs(x))
-
-
 def norm(tree: PyTree) -> Array:
     """The Euclidean norm, without overflow or underflow in the squares."""
     leaves = jax.tree.leaves(tree)
-    scale = lax.stop_gradient(nonzero(largest(jnp.stack([largest(x) for x in leaves]))))
+    peaks = jnp.stack([jnp.max(jnp.abs(x)) for x in leaves])
+    scale = lax.stop_gradient(nonzero(jnp.max(peaks)))
     return scale * jnp.sqrt(sum(jnp.sum(jnp.abs(x / scale) ** 2) for x in leaves))
-
-
-def typical(x: Array) -> Array:
-    return jnp.mean(jnp.abs(x))
 
 
 def interpolate(start: T, end: T, fraction: Scalar) -> T:
@@ -79,7 +73,7 @@ def value_noise(value: Array) -> Array:
 
 def held_noise(point: Point) -> Array:
     """The error in the value that comes from rounding a point where the gradient is not zero."""
-    return value_noise(jnp.abs(point.grad) @ jnp.abs(point.x))
+    return value_noise(dot(jnp.abs(point.grad), jnp.abs(point.x)))
 
 
 def reconcile(start: Array, end: Array, estimate: Array, noise: Scalar = 0.0) -> Array:
@@ -101,5 +95,5 @@ def change(start: Point, end: Point, noise: Scalar = 0.0, normal: Array | None =
     slope = (start.grad + end.grad) / 2
     if normal is not None:
         slope, noise = slope + normal, noise + held_noise(start)
-    trapezoid = slope @ (end.x - start.x)
+    trapezoid = dot(slope, end.x - start.x)
     return reconcile(start.value, end.value, trapezoid, noise)

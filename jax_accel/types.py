@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.reductions import every
+
 PyTree = Any
 Scalar = Array | float
 VectorMap = Callable[[Array], Array]
@@ -21,7 +23,7 @@ class Point(NamedTuple):
 
     @property
     def finite(self) -> Array:
-        return jnp.isfinite(self.value) & jnp.all(jnp.isfinite(self.grad))
+        return jnp.isfinite(self.value) & every(jnp.isfinite(self.grad))
 
 
 class Counts(NamedTuple):

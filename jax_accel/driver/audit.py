@@ -8,14 +8,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jax_accel.branching import select, when
+from jax_accel.branching import select
 from jax_accel.driver.certificate import gap_is_closed
-from jax_accel.driver.flatness import has_outrun, least_curvature
 from jax_accel.driver.local import Balance, local_model
+from jax_accel.driver.minimality import look_around
 from jax_accel.driver.stationarity import stationarity
-from jax_accel.driver.survey import Survey, survey_around
-from jax_accel.numerics import epsilon, largest, nonzero, scatter
+from jax_accel.numerics import epsilon
 from jax_accel.protocols import Problem
+from jax_accel.reductions import dot, largest, some
 from jax_accel.types import Counts, Point
 
 
@@ -25,10 +25,11 @@ class Verdict(NamedTuple):
     Attributes:
         converged: the point is a minimiser.
         asymptote: the objective levels off here without a minimum.
-        drifting: the objective has stopped changing, but Newton's step still leads outwards.
+        drifting: the objective has all but stopped changing, while the variables head outwards.
         improved: `better` is a lower point.
         sloping: slopes far above their rounding error show a long way down to `better`.
         escaped: `better` lies down a direction that the gradient does not show.
+        sagging: the floor of a curved valley is lower nearby.
         decrement: the decrease that Newton's model still promises, doubled.
         noise: the rounding error of the objective.
     """
@@ -39,6 +40,7 @@ class Verdict(NamedTuple):
     improved: Array
     sloping: Array
     escaped: Array
+    sagging: Array
     better: Point
     decrement: Array
     noise: Array
@@ -49,7 +51,7 @@ class Verdict(NamedTuple):
     def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
         balance = Balance.empty(point.x, problem.geometry)
-        return cls(no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
+        return cls(no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
 def audit(
@@ -59,64 +61,43 @@ def audit(
     tol: Array,
     steps: Array,
     strikes: Array,
+    sagged: Array,
     active: Array,
 ) -> Verdict:
     """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort.
 
     A `vmap` lane that is not `active` skips the inner loops.
     """
-    chart, product, balance, _, counts = local = local_model(problem, point)
+    chart, _, balance, _, counts = local = local_model(problem, point)
     limit = active * jnp.minimum(4 * point.x.size + 10, 200 + 2 * steps)
     newton = stationarity(local, start, tol, limit, strikes)
-    here, size, unit, step = chart.point, chart.size, newton.unit, newton.step
-    stationary, unmodelled = newton.holds, newton.rounding.unmodelled
+    around = look_around(local, newton, start, steps, sagged, active)
+    certified = gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
 
-    travel = here.x - start.x
-    doubt = least_curvature(
-        product, balance, travel, unit, jnp.where(active & stationary, steps, -1)
-    )
-    # A variable without usable curvature is tried along the way it came, or towards the origin.
-    jitter = scatter(unit.size, 201, unit)
-    retrace = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
-    retrace = jnp.where(jnp.abs(travel) > size / 64, travel, retrace)
-    retrace = jnp.where(unmodelled & chart.free & ~doubt.negative, retrace, 0)
-    direction = jnp.where(stationary, doubt.direction + retrace, step / largest(step / unit))
-    surveyed = active & jnp.any(direction != 0) & (stationary | ~newton.helps | newton.concave)
-    noise = newton.noise + stationary * newton.decrement
-    slope_noise = newton.grad_error + stationary * jnp.abs(here.grad)
-    blank = jnp.where(stationary & chart.free & newton.rounding.underflowed, unit, 0)
-    line = when(
-        surveyed,
-        lambda _: survey_around(chart, direction, blank, noise, slope_noise, surveyed),
-        Survey.skipped(here),
-    )
-
-    growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
-    asymptote = line.asymptote | has_outrun(
-        newton.rounding, here.value, growth, flat, line.level, stationary
-    )
-    refuted = line.lower | asymptote | (doubt.negative & line.cramped)
-    # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
-    refuted |= line.level & jnp.all(balance.scale == 0)
-    refuted |= ~gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
-
-    lower = select(line.lower, line.best, newton.better)
+    here, size, unit = chart.point, chart.size, newton.unit
+    lower = select(around.lower, around.best, newton.better)
     better, move = chart.realize(lower), lower.x - here.x
-    sloping = (here.grad + lower.grad) @ move < -16 * newton.grad_error @ jnp.abs(move)
+    sloping = dot(here.grad + lower.grad, move) < -16 * dot(newton.grad_error, jnp.abs(move))
     sloping &= largest(move / unit) > epsilon(move) ** 0.5
-    outwards = jnp.any(step * jnp.sign(here.x) > unit / 1000)
-    # Products with a Hessian that has been formed call nothing.
-    products = newton.counts.products + doubt.products if balance.factor is None else 0
+    outwards = some(newton.step * jnp.sign(here.x) > unit / 1000)
+    # Far out on a tail, doubling the variables would change little beside the descent so far.
+    left = dot(jnp.abs(here.grad) + balance.scale * (balance.scale * size), size)
+    levelled = left < epsilon(size) ** (1 / 3) * (start.value - point.value)
+    levelled &= largest(size) > 4 * jnp.maximum(largest(start.x), 1)
+    spent = newton.counts.plus(around.counts)
+    if balance.factor is not None:
+        spent = spent._replace(products=0)  # products with a Hessian that is formed call nothing
     return Verdict(
-        converged=stationary & ~refuted,
-        asymptote=asymptote,
-        drifting=(newton.decrement <= newton.noise) & outwards,
-        improved=(newton.helps | line.lower) & (better.value <= point.value + newton.noise),
+        converged=newton.holds & ~around.refuted & certified,
+        asymptote=around.asymptote,
+        drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
+        improved=(newton.helps | around.lower) & (better.value <= point.value + newton.noise),
         sloping=sloping,
-        escaped=stationary & line.lower,
+        escaped=newton.holds & around.lower,
+        sagging=around.sagging,
         better=better,
         decrement=newton.decrement,
         noise=newton.noise,
         balance=balance,
-        counts=counts.plus(Counts(newton.counts.gradients + line.evaluations, products=products)),
+        counts=counts.plus(spent),
     )

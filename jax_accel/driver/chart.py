@@ -5,8 +5,9 @@ from jax import Array
 
 from jax_accel.branching import select
 from jax_accel.models.face import ProxFace
-from jax_accel.numerics import epsilon, nonzero, scatter, tiny, typical
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny
 from jax_accel.protocols import Problem
+from jax_accel.reductions import dot, typical
 from jax_accel.types import Point, VectorMap
 
 
@@ -50,7 +51,7 @@ class Chart:
 
     def _mismatch(self, start: Point, end: Point, normal: Array | int) -> tuple[Array, Array]:
         move = end.x - start.x
-        rise = ((start.grad + end.grad) / 2 + normal) @ move
+        rise = dot((start.grad + end.grad) / 2 + normal, move)
         return end.value - start.value - rise, end.grad - start.grad - self._product(move)
 
     def realize(self, point: Point) -> Point:

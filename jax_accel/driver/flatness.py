@@ -7,7 +7,8 @@ from jax import Array
 
 from jax_accel.driver.local import Balance
 from jax_accel.driver.rounding import Rounding
-from jax_accel.numerics import epsilon, largest, nonzero, scatter, tiny, typical
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny
+from jax_accel.reductions import dot, largest, some, total, typical
 from jax_accel.types import VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
@@ -21,15 +22,16 @@ class Doubt(NamedTuple):
 
 
 def least_curvature(
-    product: VectorMap, balance: Balance, travel: Array, unit: Array, steps: Array
+    product: VectorMap, balance: Balance, among: Array, travel: Array, unit: Array, steps: Array
 ) -> Doubt:
-    """A direction of negative or zero curvature. Negative `steps` skip the search.
+    """A direction of negative or zero curvature `among` some variables. Negative `steps` skip it.
 
     Minimising u·Hu by conjugate gradients either meets negative curvature or wears u down to its
     part in the null space. Here u is mostly the path travelled, since a flat direction that the
     iterates moved along may be an asymptote.
     """
     size, eps = unit.size, epsilon(unit)
+    balance = balance._replace(scale=jnp.where(among, balance.scale, 0))
     live, scale = balance.scale > 0, nonzero(balance.scale)
     jitter = scatter(size, 200, unit)
     u = balance.scale * travel
@@ -41,9 +43,9 @@ def least_curvature(
         lambda part, residual: (largest(u - part) < 1e-3) | (largest(residual) < 64 * eps),
         jnp.where(steps < 0, 0, limit),
     )
-    v = jnp.where(found.blocked, found.direction, u - found.x)
+    v = jnp.where(live, jnp.where(found.blocked, found.direction, u - found.x), 0)
     v = jnp.where(found.blocked | (largest(v) >= 1e-3), v / nonzero(largest(v)) / scale, 0)
-    curvature = v @ product(v) / nonzero(jnp.sum((scale * v) ** 2))
+    curvature = dot(v, product(v)) / nonzero(total((scale * v) ** 2))
     direction = jnp.where(curvature < eps**0.75, v / nonzero(largest(v / unit)), 0)
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
@@ -61,5 +63,5 @@ def has_outrun(
     lost |= rounding.underflowed & (growth > jnp.where(faint, _FAR**0.5, _FAR)) & stationary
     lost |= rounding.faded & (growth > _FAR**0.5) & level
     # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.
-    share = jnp.sum(flat**2, where=far) / jnp.sum(flat**2)
-    return jnp.any(lost) | (~level & (share > 0.1) & (share < 0.9))
+    share = total(far * flat**2) / total(flat**2)
+    return some(lost) | (~level & (share > 0.1) & (share < 0.9))

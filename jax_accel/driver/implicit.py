@@ -20,7 +20,8 @@ from jax_accel.driver.loop import Outcome
 from jax_accel.driver.result import Status
 from jax_accel.geometry import Geometry
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.numerics import epsilon, nonzero
+from jax_accel.reductions import every, largest
 from jax_accel.types import VectorMap
 
 T = TypeVar("T")
@@ -36,12 +37,12 @@ def _solve(
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
     found = balance.solve(product, rhs / scale, lambda _, r: largest(r) <= target, limit)
     dead = balance.scale == 0
-    solved = trusted & (largest(found.residual) <= target) & jnp.all(~dead | (rhs == 0))
+    solved = trusted & (largest(found.residual) <= target) & every(~dead | (rhs == 0))
     solution = jnp.where(solved, found.x / scale, jnp.nan)
     if forward:
         return jnp.where(dead, jnp.nan, solution)  # nothing determines such a variable
     # A solution that the caller did not use, such as a masked `vmap` lane, must not spread NaN.
-    return jnp.where(jnp.all(rhs == 0), 0, solution)
+    return jnp.where(every(rhs == 0), 0, solution)
 
 
 def _unless_failed(trusted: Array, tangent: Array) -> Array:

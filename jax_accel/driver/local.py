@@ -5,6 +5,7 @@ constraint or penalty, the model is that of the face that the point lies on.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from jax_accel.models.face import safe_sizes
 from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import epsilon, finite_or_zero, nonzero
 from jax_accel.protocols import Problem
+from jax_accel.reductions import dot
 from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.subproblems.conjugate import Conjugate, conjugate_gradients
 from jax_accel.types import Counts, Point, VectorMap
@@ -51,14 +53,14 @@ class Balance(NamedTuple):
         scale, live = nonzero(self.scale), self.scale > 0
         return conjugate_gradients(
             lambda v: jnp.where(live, product(v / scale) / scale, 0),
-            self.precondition,
+            lambda v: jnp.where(live, self.precondition(v), 0),
             jnp.where(live, rhs, 0),
             done,
             limit,
         )
 
     def precondition(self, v: Array) -> Array:
-        return v if self.factor is None else (self.factor @ v) @ self.factor
+        return v if self.factor is None else dot(self.factor.T, dot(self.factor, v))
 
 
 class Local(NamedTuple):
@@ -82,7 +84,7 @@ def local_model(problem: Problem, point: Point) -> Local:
     product: VectorMap
     if dense:
         hessian = finite_or_zero(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
-        product, scale, counts = hessian.__matmul__, dense_balance(hessian), Counts(hessians=1)
+        product, scale, counts = partial(dot, hessian), dense_balance(hessian), Counts(hessians=1)
     else:
         product, counts = lambda v: finite_or_zero(exact(v)), Counts(products=BALANCING_PRODUCTS)
         scale = probed_balance(product, jnp.ones_like(x))
@@ -93,7 +95,7 @@ def local_model(problem: Problem, point: Point) -> Local:
         chart = FaceChart(problem, point, product, sizes)
         if dense:
             hessian = chart.face.restrict_matrix(hessian)
-            product, scale = hessian.__matmul__, dense_balance(hessian)
+            product, scale = partial(dot, hessian), dense_balance(hessian)
         else:
             product, counts = chart.face.restrict(product), counts.plus(counts)
             scale = probed_balance(product, scale)

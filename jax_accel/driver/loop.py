@@ -15,6 +15,7 @@ from jax_accel.driver.watch import Watch
 from jax_accel.geometry.base import is_composite
 from jax_accel.numerics import epsilon
 from jax_accel.protocols import Method, Problem, State
+from jax_accel.reductions import every
 from jax_accel.types import Counts, Point, Scalar
 from jax_accel.validation import check_trace_size
 
@@ -100,7 +101,7 @@ class Loop:
         start = objective.evaluate(x0 if geometry is None else geometry.repair(x0))
         if geometry is not None and geometry.constrained:
             start = when(~start.finite, lambda p: objective.evaluate(geometry.inset(p.x)), start)
-        usable = start.finite & jnp.all(jnp.isfinite(x0))
+        usable = start.finite & every(jnp.isfinite(x0))
 
         trace = None
         if self._recording.values:
@@ -199,9 +200,10 @@ class Loop:
         audited = finite & due(current) & running
         if pause is not None:
             audited &= steps < pause  # an audit may take a step, so it opens the next call
+        history = steps, tally.strikes, tally.sagged
         verdict = when(
             audited,
-            lambda _: audit(problem, point, start, self._required, steps, tally.strikes, audited),
+            lambda _: audit(problem, point, start, self._required, *history, audited),
             Verdict.skipped(problem, point),
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))

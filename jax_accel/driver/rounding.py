@@ -7,7 +7,8 @@ from jax import Array, lax
 
 from jax_accel.branching import select
 from jax_accel.driver.chart import Chart
-from jax_accel.numerics import epsilon, nonzero, scatter, tiny, typical
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny
+from jax_accel.reductions import typical
 from jax_accel.types import Point, VectorMap
 
 NOISE_PROBES = 5
@@ -30,7 +31,9 @@ class _Probes(NamedTuple):
     unmodelled: Array
 
 
-def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Point) -> Rounding:
+def measure_rounding(
+    chart: Chart, product: VectorMap, scale: Array, start: Point, tol: Array
+) -> Rounding:
     """Nudge the point, and take as rounding whatever the quadratic model fails to predict."""
     here, size, eps = chart.point, chart.size, epsilon(scale)
     # A variable near zero still needs a nudge that registers beside the data it is added to.
@@ -40,14 +43,14 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
     needed = jnp.where((scale > 0) & (size > jnp.maximum(jnp.abs(start.x), 1) / 16), 0, needed)
     # It stays within tolerance, or the curvature of a degenerate minimum would pass for noise.
     unit = jnp.where(jnp.abs(start.x) > eps**0.5, jnp.abs(start.x), 1)
-    relative = eps**0.75 * size
-    widened = relative + jnp.minimum(eps**0.75 * jnp.minimum(natural, unit), needed)
 
     def probe(index: Array, carry: _Probes) -> _Probes:
         mirrored = index == 3
         signs = jnp.where(mirrored, -1, 1) * scatter(size.size, 100 + index - mirrored, size)
         wide = (index == 0) | ((index > 1) & ~carry.felt)
-        nudge = jnp.where(wide, widened, relative)
+        reach = jnp.maximum(eps**0.75, (index == 0) * tol)
+        extra = wide * jnp.minimum(reach * jnp.minimum(natural, unit), needed)
+        nudge = reach * size + extra
         value, grad = chart.mismatch(signs * nudge)
         errors = (
             (index > 0) * value,
@@ -57,7 +60,7 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
         )
         share = jnp.abs(grad) / (scale * (scale * nudge))
         # An inflection at zero shows only in the one wide probe, and at the edge of it.
-        allowed = jnp.where((index == 0) & (widened > 2 * relative), 0.05, 0.2)
+        allowed = jnp.where((index == 0) & (extra > reach * size), 0.05, 0.2)
         return _Probes(
             [jnp.maximum(a, jnp.abs(b)) for a, b in zip(carry.most, errors, strict=True)],
             grad,
@@ -68,11 +71,13 @@ def measure_rounding(chart: Chart, product: VectorMap, scale: Array, start: Poin
     # The first probe tests the model over the wide nudge. The second shows which small variables
     # are felt without it: for those it would turn curvature into noise. The next two are opposites.
     zeros, none = jnp.zeros_like(size), jnp.zeros(size.shape, bool)
-    least = [eps * jnp.abs(here.value), zeros, zeros, scale * (scale * size)]
+    least = [eps * jnp.abs(here.value), zeros, zeros, zeros]
     found = lax.fori_loop(0, NOISE_PROBES, probe, _Probes(least, zeros, none, none))
     interior = jnp.isfinite(sum(map(jnp.sum, found.most)))
     value, grad, uneven, stiffness = select(interior, found.most, least)
-    underflowed, failed = scale < tiny(scale) ** 0.35, interior & found.unmodelled
+    # Underflow spoils the scales too, so the products are asked as well.
+    underflowed = (scale < tiny(scale) ** 0.35) | (found.most[3] < tiny(scale) ** 0.7 * size)
+    stiffness, failed = jnp.maximum(stiffness, scale * (scale * size)), interior & found.unmodelled
     faded = failed & (stiffness <= 4 * scale * (scale * size))
     # What opposite nudges agree on comes from the third derivative, not from rounding.
     grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()

@@ -10,7 +10,8 @@ from jax_accel.driver.local import Balance
 from jax_accel.driver.result import Status
 from jax_accel.driver.watch import is_overflowing
 from jax_accel.geometry import Geometry
-from jax_accel.numerics import epsilon, largest
+from jax_accel.numerics import epsilon
+from jax_accel.reductions import largest
 from jax_accel.types import Point
 
 RUNNING = -1
@@ -25,6 +26,7 @@ class Tally(NamedTuple):
     status: Array
     earliest: Array  # the first step at which settling earns another audit
     strikes: Array
+    sagged: Array  # whether any audit saw a valley lead on
     value: Array  # the value at the last audit that saw progress
     decrement: Array  # the least that any audit saw
     balance: Balance
@@ -33,7 +35,8 @@ class Tally(NamedTuple):
     def start(cls, usable: Array, x: Array, geometry: Geometry | None) -> "Tally":
         status = jnp.where(usable, RUNNING, Status.NONFINITE).astype(jnp.int32)
         zero, infinity = jnp.int32(0), jnp.full((), jnp.inf, x.dtype)
-        return cls(status, zero, zero, infinity, infinity, Balance.empty(x, geometry))
+        balance = Balance.empty(x, geometry)
+        return cls(status, zero, zero, jnp.array(False), infinity, infinity, balance)
 
 
 class Ruling(NamedTuple):
@@ -82,16 +85,21 @@ def rule(
     hopeless = verdict.asymptote & (stalled | ~verdict.improved | (far & ~lowered))
     hopeless |= stalled & verdict.drifting
     hopeless |= overflowing | (ran_away & (stalled | (steps >= jnp.maximum(max_steps, _LONG_RUN))))
-    status = jnp.select(
-        [~finite, converged, hopeless, stalled],
-        [Status.NONFINITE, Status.CONVERGED, Status.NO_MINIMIZER, Status.STALLED],
-        jnp.where(steps >= max_steps, Status.MAX_STEPS, RUNNING),
-    ).astype(jnp.int32)
+    status = jnp.int32(RUNNING)
+    for holds, overruling in (
+        (steps >= max_steps, Status.MAX_STEPS),
+        (stalled, Status.STALLED),
+        (hopeless, Status.NO_MINIMIZER),
+        (converged, Status.CONVERGED),
+        (~finite, Status.NONFINITE),
+    ):
+        status = jnp.where(holds, jnp.int32(overruling), status)
     rescue &= status == RUNNING
     tally = Tally(
         status,
         jnp.where(rescue, 0, steps + 1 + steps // 8),
         strikes,
+        tally.sagged | verdict.sagging,
         jnp.where(progress, jnp.minimum(tally.value, point.value), tally.value),
         jnp.minimum(tally.decrement, verdict.decrement),
         verdict.balance,

@@ -13,7 +13,8 @@ from jax_accel.branching import when
 from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import NOISE_PROBES, Rounding, collapse_ratio, measure_rounding
-from jax_accel.numerics import change, epsilon, largest, nonzero, typical, value_noise
+from jax_accel.numerics import change, epsilon, nonzero, value_noise
+from jax_accel.reductions import dot, every, largest, some, total, typical
 from jax_accel.types import Counts, Point
 
 # Curvature that overstates a change in slope by this factor belongs to a barrier.
@@ -29,6 +30,7 @@ class Stationarity(NamedTuple):
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
         concave: the step met negative curvature, so its length means nothing.
+        warped: curvature along the step changes within the distance that rounding leaves open.
         decrement: the decrease that the model promises, doubled.
         noise: the rounding error of the value.
         grad_error: that of each partial derivative.
@@ -40,6 +42,7 @@ class Stationarity(NamedTuple):
     helps: Array
     better: Point
     concave: Array
+    warped: Array
     decrement: Array
     noise: Array
     grad_error: Array
@@ -63,14 +66,14 @@ def stationarity(
     here, size, eps = chart.point, chart.size, epsilon(chart.size)
     live, scale = balance.scale > 0, nonzero(balance.scale)
     unit = jnp.maximum(jnp.maximum(size, jnp.abs(start.x)), 1)
-    rounding = measure_rounding(chart, product, balance.scale, start)
+    rounding = measure_rounding(chart, product, balance.scale, start, tol)
 
     # A variable whose optimum is 0 has no size of its own. It borrows one from the others, through
     # the curvature, or from the start if all are 0.
     fine = jnp.maximum(tol**2, 4 * eps)
     collapsed = largest(size) < collapse_ratio(size) * largest(start.x)
     collapsed &= typical(scale * size) < collapse_ratio(size) * typical(scale * start.x)
-    collapsed &= jnp.all(~live | (start.x == 0) | (size < jnp.abs(start.x) / 16))
+    collapsed &= every(~live | (start.x == 0) | (size < jnp.abs(start.x) / 16))
     inherited = collapsed * eps * typical(balance.scale * start.x)
     borrowed = fine * (typical(balance.scale * size) + inherited)
     borrowed += 8 * typical(jnp.where(live, rounding.grad / scale, 0))
@@ -89,14 +92,14 @@ def stationarity(
     newton = balance.solve(
         lambda v: product(v) + damping * scale * (scale * v),
         -here.grad / scale,
-        lambda step, residual: jnp.all(jnp.abs(residual) <= target / margin) & jnp.any(step != 0),
+        lambda step, residual: every(jnp.abs(residual) <= target / margin) & some(step != 0),
         limit,
     )
-    solved = jnp.all(jnp.abs(newton.residual) <= target)
+    solved = every(jnp.abs(newton.residual) <= target)
     balanced_grad = jnp.where(live, here.grad / scale, 0)
     descent = -balance.precondition(balanced_grad)
-    decrement = jnp.maximum(-balanced_grad @ newton.x, -balanced_grad @ descent)
-    step = jnp.where(jnp.any(newton.x != 0), newton.x, descent) / scale
+    decrement = jnp.maximum(dot(-balanced_grad, newton.x), dot(-balanced_grad, descent))
+    step = jnp.where(some(newton.x != 0), newton.x, descent) / scale
     quiet = jnp.abs(here.grad) <= grad_error * 2 ** strikes.astype(size.dtype)
     step = jnp.clip(jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit), -unit, unit)
 
@@ -106,28 +109,34 @@ def stationarity(
     # Likewise for each variable that has sunk far towards a barrier at zero, and is pulled back.
     pulled = -here.grad * jnp.sign(here.x) > scale * (scale * size) / _MISJUDGED
     lift = jnp.where(pulled & (size < tol * unit / 8), jnp.sign(here.x) * tol * unit / 8, 0)
-    moves = jnp.stack([step, step / nonzero(used), lift])
-    better, at_edge, lifted = map(Point._make, zip(*lax.map(chart.evaluate, moves), strict=True))
-    pull = -lifted.grad * jnp.sign(lift)
+    # Rounding leaves a stretch along the step in doubt, and the curvature must last over it.
+    promised, blur = -dot(here.grad, step), dot(grad_error, jnp.abs(step))
+    reach = jnp.minimum(8 * blur / nonzero(promised), 1 / nonzero(8 * largest(step / unit)))
+    lifting = some(lift != 0)
+    moves = jnp.stack([step, step / nonzero(used), jnp.where(lifting, lift, reach * step)])
+    better, at_edge, beyond = map(Point._make, zip(*lax.map(chart.evaluate, moves), strict=True))
+    surprise = jnp.abs(dot(beyond.grad, step) - (reach - 1) * promised)
+    warped = ~lifting & (surprise > reach * promised / 4 + blur)
+    pull = -beyond.grad * jnp.sign(lift)
     stranded = (pull > 0) & (scale * (scale * jnp.abs(lift)) > _MISJUDGED * pull)
     # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
-    within_tol = solved & jnp.all(live | quiet) & (used <= 1 / 4) & ~(at_edge.grad @ step < 0)
+    within_tol = solved & every(live | quiet) & (used <= 1 / 4) & ~(dot(at_edge.grad, step) < 0)
 
-    noise = rounding.value + grad_error @ (4 * eps * size + slack)
+    noise = rounding.value + dot(grad_error, 4 * eps * size + slack)
     # Along a flat direction, the chart's own rounding passes for a slope.
-    spent = decrement <= 16 * noise + jnp.sum((chart.coarseness / scale) ** 2) / (16 * eps)
+    spent = decrement <= 16 * noise + total((chart.coarseness / scale) ** 2) / (16 * eps)
     # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
     drop = here.value - better.value
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
-    descending &= jnp.any((jnp.abs(step) > size / 100) & (size > tol * own))
+    descending &= some((jnp.abs(step) > size / 100) & (size > tol * own))
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
-    at_floor = rounding.interior & jnp.all(quiet) & (spent | collapsed) & ~descending
+    at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size
-    suspect = (limit > 0) & at_floor & ~within_tol & jnp.any(long)
+    suspect = (limit > 0) & at_floor & ~within_tol & some(long)
     at_floor = when(
-        suspect, lambda _: ~jnp.any(long & _bends(chart, step, balance.scale, grad_error)), at_floor
+        suspect, lambda _: ~some(long & _bends(chart, step, balance.scale, grad_error)), at_floor
     )
-    holds = (within_tol | at_floor) & ~jnp.any(stranded)
+    holds = (within_tol | at_floor) & ~some(stranded)
 
     noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
     noise = 8 * noise + value_noise(here.value)
@@ -135,7 +144,7 @@ def stationarity(
     if isinstance(chart, FaceChart):
         # This chart evaluates a point afresh before a solve goes there.
         better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
-        helps |= jnp.any(stranded)
+        helps |= some(stranded)
     counts = Counts(NOISE_PROBES + len(moves), products=2 * NOISE_PROBES + newton.products)
     counts = counts.plus(Counts(suspect, products=suspect))
     return Stationarity(
@@ -145,6 +154,7 @@ def stationarity(
         helps,
         better,
         newton.blocked,
+        warped,
         decrement,
         noise,
         grad_error,

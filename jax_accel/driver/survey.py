@@ -8,15 +8,26 @@ from jax import Array, lax
 from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart
 from jax_accel.numerics import epsilon, scatter, tiny
+from jax_accel.reductions import dot, some, total
 from jax_accel.types import Point
 
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
 _RATIO, _LOWEST, _RUNGS = 8.0, -8, 12
-_BISECTIONS, _LINES = 24, 16
+_BISECTIONS, _LINES = 24, 17
+# A rise counts once it is this many times the rounding error.
+_CLEAR = 900.0
 # Three levels of slope, this far apart, show how a slope dies away. The lowest is rounding.
-_LEVELS = 30.0
+_LEVELS = 8.0
 
 _Found = tuple[Point, Array, Array, Array]
+
+
+class Noise(NamedTuple):
+    """Rounding errors: of the value, and of each partial derivative. `scale` is the balance's."""
+
+    value: Array
+    grad: Array
+    scale: Array
 
 
 class Survey(NamedTuple):
@@ -44,17 +55,16 @@ class Survey(NamedTuple):
         return cls(point, no, no, no, no, jnp.int32(0))
 
 
-def survey(
-    chart: Chart, direction: Array, noise: Array, slope_noise: Array, active: Array
-) -> Survey:
+def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Survey:
     """Probe both ways along `direction`, whose length is about that of the variables.
 
-    `noise` and `slope_noise` bound the rounding error of the value and of each partial derivative.
     Slopes count as evidence beside values, because a constant offset does not blur them.
     """
-    start = chart.point
+    start, noise = chart.point, errors.value
     # Near underflow an objective drops to zero abruptly, as a hinge would.
-    slope_floor = slope_noise @ jnp.abs(direction) + tiny(noise) ** 0.65
+    slope_floor = dot(errors.grad, jnp.abs(direction)) + tiny(noise) ** 0.65
+    # A slope's error grows by this much for each length of the direction.
+    blur = 4 * epsilon(noise) * total((errors.scale * direction) ** 2)
 
     def multiple(side: Array, rung: Array) -> Array:
         return (1 - 2 * side).astype(noise.dtype) * _RATIO ** (rung + _LOWEST).astype(noise.dtype)
@@ -67,55 +77,58 @@ def survey(
         rise = point.value - start.value
         # Rounding grows with distance, so a small fall in value counts only if the slopes show it.
         spread = 1 + jnp.abs(t)
-        ahead = t * point.grad @ direction
-        fall = (t * start.grad @ direction + ahead) / 2
+        ahead = dot(t * point.grad, direction)
+        fall = (dot(t * start.grad, direction) + ahead) / 2
         # If the values show no fall, a point where the slope has turned may lie far past the dip.
         fall = jnp.where(rise < -noise, fall, jnp.maximum(fall, ahead))
-        fall += slope_floor * jnp.abs(t) * spread
+        fall += (slope_floor * spread + blur * jnp.abs(t)) * jnp.abs(t)
         fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
         fall = jnp.where(point.finite & (rise <= noise), fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
-        flat = rise <= _LEVELS**2 * (noise + slope_floor * jnp.abs(t))
+        flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
-        flat &= ahead / jnp.abs(t) <= _LEVELS**2 * slope_floor
-        return best, lowest, level, first_rise.at[side].min(jnp.where(flat, _RUNGS, rung))
+        flat &= ahead / jnp.abs(t) <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
+        risen = jnp.where(~flat & (jnp.arange(2) == side), rung, _RUNGS)
+        return best, lowest, level, jnp.minimum(first_rise, risen)
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)
     best, lowest, level, first_rise = lax.fori_loop(
         jnp.int32(0), jnp.int32(2 * _RUNGS), visit, carry
     )
-    rung = jnp.min(first_rise)
-    one_sided = active & (jnp.max(first_rise) >= jnp.maximum(rung + 2, 1 - _LOWEST))
-    uphill = multiple(jnp.argmin(first_rise), rung)
+    rung, other = jnp.minimum(*first_rise), jnp.maximum(*first_rise)
+    one_sided = active & (other >= jnp.maximum(rung + 2, 1 - _LOWEST))
+    uphill = multiple(first_rise[0] != rung, jnp.maximum(rung, -_LOWEST))
     asymptote = when(
         one_sided,
         lambda _: _has_tail(chart, uphill * direction, jnp.abs(uphill) * slope_floor),
         one_sided,
     )
     evaluations = 2 * _RUNGS + one_sided.astype(jnp.int32) * 3 * _BISECTIONS
-    cramped = jnp.max(first_rise) == 0
-    return Survey(best, lowest < 0, cramped, level, asymptote, evaluations)
+    return Survey(best, lowest < 0, other == 0, level, asymptote, evaluations)
 
 
 def survey_around(
-    chart: Chart, first: Array, blank: Array, noise: Array, slope_noise: Array, active: Array
+    chart: Chart, first: Array, second: Array, blank: Array, noise: Noise, active: Array
 ) -> Survey:
-    """`survey` of `first`, and if that rises, of random lines as far as `blank` in each variable.
+    """`survey` of `first`, and if that rises, of `second` and of random lines as far as `blank`.
 
     Where several variables have no curvature at all, as at the origin of a product of three or
     more, the way down can be a narrow cone.
     """
+    another = some(second != 0) & some(second != first)
+    lines = jnp.where(total(jnp.int32(blank != 0)) > 1, _LINES, 1 + another)
 
     def unfinished(carry: tuple[Survey, Array]) -> Array:
         found, count = carry
-        doubtful = ~found.lower & ~found.level & (jnp.count_nonzero(blank) > 1)
-        return active & ((count == 0) | (doubtful & (count < _LINES)))
+        doubtful = ~found.level | ((count == 1) & another)
+        return active & (count < lines) & doubtful & ~found.lower & ~found.asymptote
 
     def look(carry: tuple[Survey, Array]) -> tuple[Survey, Array]:
         old, count = carry
-        lopsided = blank * (scatter(blank.size, 300 + count, blank) / 1.5) ** 5
-        new = survey(chart, jnp.where(count == 0, first, lopsided), noise, slope_noise, active)
-        kept = select((count == 0) | new.lower, new, old)
+        lopsided = blank * (scatter(blank.size, 299 + count, blank) / 1.5) ** 5
+        direction = jnp.where(count > 1, lopsided, jnp.where(count == 0, first, second))
+        new = survey(chart, direction, noise, active & (count < 2))
+        kept = select((count == 0) | new.lower | new.asymptote, new, old)
         return kept._replace(evaluations=old.evaluations + new.evaluations), count + 1
 
     return lax.while_loop(unfinished, look, (Survey.skipped(chart.point), jnp.int32(0)))[0]
@@ -127,18 +140,21 @@ def _has_tail(chart: Chart, uphill: Array, slope_floor: Array) -> Array:
     An exponential crosses the three levels at equal intervals. The intervals of a hinge shrink.
     """
 
-    def crossing(level: Array) -> Array:
-        def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, high = bracket
+    def crossing(level: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        def bisect(_: Array, bracket: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            low, high, above = bracket
             middle = (low + high) / 2
-            below = jnp.abs(chart.evaluate(middle * uphill).grad @ uphill) <= level
-            return select(below, (middle, high), (low, middle))
+            slope = jnp.abs(dot(chart.evaluate(middle * uphill).grad, uphill))
+            return select(slope <= level, (middle, high, above), (low, middle, slope))
 
-        return lax.fori_loop(0, _BISECTIONS, bisect, (0 * level, 0 * level + 1))[1]
+        _, high, above = lax.fori_loop(0, _BISECTIONS, bisect, (0 * level, 0 * level + 1, level))
+        # Cancellation, as in 1 - sigmoid(t), cuts a tail off. The next level starts from the cut.
+        return _LEVELS * above, (high, above > 2 * level)
 
-    first, second, third = lax.map(
-        crossing, slope_floor * _LEVELS ** jnp.arange(3, dtype=uphill.dtype)
-    )
-    even = second - first > 0.6 * (third - second) + 2.0 ** (2 - _BISECTIONS)
+    (first, second, third), cut = lax.scan(crossing, slope_floor, length=3)[1]
+    even = second - first > 0.65 * (third - second) + 2.0 ** (2 - _BISECTIONS)
+    # A hinge is a cut too, but from there its slope multiplies within a few of the finest steps.
+    gradual = third - first > 2.0 ** (10 - _BISECTIONS) + 4096 * epsilon(uphill)
+    fades = jnp.where(cut[0], (even | gradual) & (third < 1), even)
     # If the whole slope is squeezed into the far end, the iterates have left it far behind.
-    return even | (first == 1)
+    return fades | (first == 1)

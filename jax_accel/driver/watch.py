@@ -7,6 +7,7 @@ from jax import Array
 
 from jax_accel.driver.rounding import collapse_ratio
 from jax_accel.numerics import epsilon, nonzero, value_noise
+from jax_accel.reductions import every, totals
 from jax_accel.types import Point
 
 
@@ -21,7 +22,7 @@ class Watch(NamedTuple):
     @classmethod
     def start(cls, point: Point) -> "Watch":
         zero = jnp.zeros_like(point.value)
-        return cls(zero, zero + jnp.inf, jnp.int32(0), jnp.all(point.grad == 0))
+        return cls(zero, zero + jnp.inf, jnp.int32(0), every(point.grad == 0))
 
     def after(
         self, old: Point, new: Point, x0: Array, aim: Array, steps: Array, stride: int
@@ -29,8 +30,7 @@ class Watch(NamedTuple):
         eps = epsilon(x0)
         # Weighting by the gradient makes the ratio independent of units and of scale.
         weights = jnp.abs(old.grad)
-        move = jnp.sum(weights * jnp.abs(new.x - old.x))
-        size, first_size = jnp.sum(weights * jnp.abs(new.x)), jnp.sum(weights * jnp.abs(x0))
+        move, size, first_size = totals(*(weights * jnp.abs(x) for x in (new.x - old.x, new.x, x0)))
         move /= nonzero(size + eps * first_size)
         expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
         unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)

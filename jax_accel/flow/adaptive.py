@@ -11,7 +11,8 @@ from jax_accel.flow.integration import Equation, Integrator, Options
 from jax_accel.flow.scaling import zero_at
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
-from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.numerics import epsilon, nonzero
+from jax_accel.reductions import largest
 from jax_accel.types import PyTree, Scalar, VectorMap
 from jax_accel.validation import check_number
 

@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 from jax_accel.flow.integration import Arrival, Equation, Integrator, Options
 from jax_accel.flow.setting import Path, Setting, follow
 from jax_accel.flow.solution import Solution
-from jax_accel.numerics import epsilon, nonzero, norm, scatter, typical
+from jax_accel.numerics import epsilon, nonzero, norm, scatter
+from jax_accel.reductions import typical
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number
 

@@ -14,7 +14,8 @@ from jax_accel.flow.control import Controller
 from jax_accel.flow.runge_kutta import Dop853
 from jax_accel.flow.setting import first_fault, is_increasing
 from jax_accel.flow.solution import Status
-from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.numerics import epsilon, nonzero
+from jax_accel.reductions import largest
 from jax_accel.types import Scalar, VectorMap
 from jax_accel.validation import MAX_STEPS, check_integer, check_number
 

@@ -17,7 +17,8 @@ from jax_accel.geometry.packed import Packed
 from jax_accel.inputs import Skeleton, as_arguments, split_arguments, split_start
 from jax_accel.layout import Layout
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, largest, nonzero, scatter
+from jax_accel.numerics import epsilon, nonzero, scatter
+from jax_accel.reductions import largest
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import check_number, check_objective
 

@@ -11,8 +11,9 @@ from jax import Array
 from jax_accel.branching import select
 from jax_accel.geometry import Euclidean, Geometry
 from jax_accel.geometry.mirror import mirror_step
-from jax_accel.numerics import epsilon, interpolate, largest
+from jax_accel.numerics import epsilon, interpolate
 from jax_accel.protocols import Method, Problem, State
+from jax_accel.reductions import largest
 from jax_accel.types import Point, Scalar
 
 

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jax_accel.numerics import nonzero, scatter
+from jax_accel.reductions import largest
 from jax_accel.types import VectorMap
 
 _ROUNDS, _PROBES = 4, 3
@@ -13,11 +14,9 @@ BALANCING_PRODUCTS = _ROUNDS * _PROBES
 def dense_balance(hessian: Array) -> Array:
     """The root of the diagonal if the matrix is convex, raised where other entries dominate."""
     scale = nonzero(jnp.sqrt(jnp.abs(jnp.diag(hessian))))
-    peaks = jnp.max(jnp.abs(hessian) / scale[:, None] / scale, axis=1)
+    peaks = largest(hessian / scale[:, None] / scale)
     # A diagonal that is all but zero, as at a saddle, says nothing about the variables' units.
-    return jnp.where(
-        peaks > 1e4, jnp.sqrt(jnp.max(jnp.abs(hessian), axis=1)), scale * jnp.sqrt(peaks)
-    )
+    return jnp.where(peaks > 1e4, jnp.sqrt(largest(hessian)), scale * jnp.sqrt(peaks))
 
 
 def probed_balance(product: VectorMap, scale: Array) -> Array:

@@ -8,7 +8,8 @@ from jax import Array, lax
 from jax_accel.models.balance import dense_balance, probed_balance
 from jax_accel.models.face import Face
 from jax_accel.models.objective import apply_to_rows
-from jax_accel.numerics import largest, nonzero, scatter
+from jax_accel.numerics import nonzero, scatter
+from jax_accel.reductions import every, largest, some
 from jax_accel.subproblems.cholesky import damped_cholesky, inverse_factor
 from jax_accel.types import Scalar, VectorMap
 
@@ -38,7 +39,7 @@ class Curvature(NamedTuple):
     def usable(self) -> Array:
         assert self.matrix is not None
         # A failure anywhere in a factorisation reaches its last row.
-        return jnp.all(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
+        return every(jnp.isfinite(self.matrix[-1]) & (self.diagonal < jnp.inf))
 
 
 def curvature_floor(face: Face, decrease: Scalar = 0.0) -> Array:
@@ -57,7 +58,7 @@ def damped_hessian(
 ) -> tuple[Array, Array, Array]:
     """Scales, the factor of the scaled Hessian plus at least `damping`, and the damping used."""
     # Along a variable without any curvature, propose a move of about the variable's size.
-    floor *= jnp.where(jnp.any(hessian != 0, axis=1), 1, _REACH)
+    floor *= jnp.where(some(hessian != 0), 1, _REACH)
     hessian += jnp.diag(jnp.maximum(floor - jnp.abs(jnp.diag(hessian)), 0))
     scale = nonzero(dense_balance(hessian))
     return scale, *damped_cholesky(hessian / scale[:, None] / scale, damping, retry)

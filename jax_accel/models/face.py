@@ -16,7 +16,8 @@ from jax import Array
 
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import held_noise, interpolate, nonzero, scatter, typical
+from jax_accel.numerics import held_noise, interpolate, nonzero, scatter
+from jax_accel.reductions import dot, some, typical
 from jax_accel.types import Point, Scalar, VectorMap
 
 
@@ -39,7 +40,7 @@ class Face:
 
     def path(self, move: Array) -> tuple[Array, Array]:
         """The direction for `probe` that makes `move`, and the change predicted for all of it."""
-        return move, self.grad @ move
+        return move, dot(self.grad, move)
 
     def probe(
         self, objective: Objective, direction: Array, slope: Array, t: Array, wary: Array
@@ -49,8 +50,12 @@ class Face:
         If `wary`, the point stops just short of any boundary.
         """
         point = objective.evaluate(self.here.x + jnp.where(t > 0, t * direction, 0))
-        ahead = point.grad @ direction
+        ahead = dot(point.grad, direction)
         return point, t * (slope + ahead) / 2, ahead
+
+    def pair(self, direction: Array, t: Array, point: Point) -> tuple[Array, Array]:
+        """The move to a `point` that `probe` found, and K times that move."""
+        return t * direction, point.grad - self.here.grad
 
 
 class ProxFace(Face):
@@ -80,9 +85,9 @@ class ProxFace(Face):
         """The transpose of `onto`."""
         return self.onto(self.sizes * grad) / self.sizes
 
-    def curvature(self, move: Array, change: Array) -> Array:
-        """K times a `move` on the face that makes this `change` to the objective's gradient."""
-        return self.reduce(change + (move - self.onto(move)) / self.sizes)
+    def pair(self, direction: Array, t: Array, point: Point) -> tuple[Array, Array]:
+        move, change = point.x - self.here.x, point.grad - self.here.grad
+        return move, self.reduce(change + (move - self.onto(move)) / self.sizes)
 
     def restrict(self, product: VectorMap) -> VectorMap:
         def restricted(move: Array) -> Array:
@@ -105,8 +110,8 @@ class ProxFace(Face):
     def path(self, move: Array) -> tuple[Array, Array]:
         # On a curved face `prox` shortens a move by Z. To first order, 3Z - 2Z² makes up for that.
         along = self.onto(move - self.gradient_step)
-        leaving = (self.residual - self.grad) @ (self.here.x - self.landing)
-        return 3 * along - 2 * self.onto(along), self.grad @ move - jnp.maximum(leaving, 0)
+        leaving = dot(self.residual - self.grad, self.here.x - self.landing)
+        return 3 * along - 2 * self.onto(along), dot(self.grad, move) - jnp.maximum(leaving, 0)
 
     def probe(
         self, objective: Objective, direction: Array, slope: Array, t: Array, wary: Array
@@ -120,9 +125,9 @@ class ProxFace(Face):
             jnp.where(t > 0, interpolate(here.x, x, jnp.where(wary, 0.99, 1)), here.x)
         )
         move = point.x - here.x
-        arrival = (point.grad + (source - x) / sizes) @ move
-        ahead = jnp.where(jnp.any(move != 0), arrival / t, slope)
-        return point, arrival - (point.grad - here.grad) @ move / 2, ahead
+        arrival = dot(point.grad + (source - x) / sizes, move)
+        ahead = jnp.where(some(move != 0), arrival / t, slope)
+        return point, arrival - dot(point.grad - here.grad, move) / 2, ahead
 
 
 def face_at(geometry: Geometry | None, here: Point, sizes: Array) -> Face:

@@ -9,7 +9,8 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr
 
 from jax_accel.models.cost import entries_per_row, equations
-from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.numerics import epsilon, nonzero
+from jax_accel.reductions import largest
 from jax_accel.types import Point, VectorMap
 
 # A block of products is cut so that no intermediate array has more entries than this.

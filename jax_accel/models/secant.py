@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from jax_accel.reductions import totals
 from jax_accel.types import VectorMap
 
 # From this size on, reading the pairs is a large part of a step, so they are kept in float32.
@@ -49,15 +50,20 @@ def no_pairs(x: Array, memory: int) -> Pairs:
     )
 
 
+def _stored(x: Array) -> Array:
+    """`x`, as a quotient. XLA keeps that in memory, where it repeats a cheaper formula per user."""
+    return x / jnp.where(jnp.isnan(x), x, 1)
+
+
 def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
     """The inverse metric times `grad`."""
-    dtype, shrink = pairs.steps.dtype, 1 / pairs.unit
 
     def live(coefficients: Array) -> Array:
         return jnp.where(pairs.live, coefficients, 0)
 
-    first = live(pairs.inverse @ live(pairs.steps @ (shrink * grad).astype(dtype)))
-    direction = base(shrink * grad - first @ pairs.changes).astype(dtype)
+    grad = (grad * (1 / pairs.unit)).astype(pairs.steps.dtype)
+    first = live(pairs.inverse @ live(pairs.steps @ grad))
+    direction = _stored(base(grad - first @ pairs.changes).astype(grad.dtype))
     second = live(live(first - pairs.changes @ direction) @ pairs.inverse)
     return pairs.unit * (direction + second @ pairs.steps)
 
@@ -72,6 +78,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
     valid = (curvature > 0) & jnp.isfinite(curvature)
     unit = jnp.where(valid, jnp.sqrt(curvature), pairs.unit)
     step, change = (jnp.where(valid, v * (1 / unit), 0).astype(dtype) for v in (step, change))
+    change = _stored(change)
 
     index = jnp.arange(memory)
     slot, last = pairs.added % memory, (pairs.added - 1) % memory
@@ -112,7 +119,7 @@ def update_diagonal(diagonal: Array, step: Array, change: Array, curvature: Arra
     """
     shrink = lax.rsqrt(curvature)
     step, change = shrink * step, shrink * change
-    fitted = diagonal * (1 / jnp.sum(diagonal * change * change))
-    share = step * step / fitted
-    updated = fitted / jnp.maximum(1 + fitted * change * change - share / jnp.sum(share), 1e-3)
+    stiff, soft = diagonal * change * change, step * step / diagonal
+    fit, spread = (1 / whole for whole in totals(stiff, soft))
+    updated = fit * diagonal / jnp.maximum(1 + fit * stiff - spread * soft, 1e-3)
     return jnp.where((updated > 0) & jnp.isfinite(updated), updated, diagonal)

@@ -9,7 +9,8 @@ from jax_accel.branching import select, when
 from jax_accel.models.face import Face, ProxFace
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, reconcile, value_noise
-from jax_accel.types import Point
+from jax_accel.reductions import totals
+from jax_accel.types import Point, Scalar
 
 _MAX_TRIALS, _PATIENT_TRIALS = 30, 5
 _SUFFICIENT = 1e-4
@@ -98,7 +99,7 @@ def line_search(
         final |= negligible & (rise <= value_noise(here.value) + face.noise)
         return _Trial(point, _Sample(t, rise / -slope, ahead / -slope), final, count + 1, wary)
 
-    def judge(trial: _Trial, best: Array, short: Array) -> tuple[Array, Array]:
+    def judge(trial: _Trial, best: Array, short: Array, long: Scalar) -> tuple[Array, Array]:
         """Whether a trial improves on the `best` rise so far, and whether it ends the search."""
         # Where the values are too coarse to tell, the sign of the slope decides. The ends of a long
         # step that overshot can hide a rise between them.
@@ -106,10 +107,13 @@ def line_search(
         lower = (new.rise <= best) | (blind & (new.slope < 0))
         lower &= ~(blind & (new.t > short) & (new.slope > _OVERSHOOT))
         lower &= new.rise <= -_SUFFICIENT * new.t
-        return lower, trial.final | (lower & (new.slope >= -flatten))
+        # A slope that no value confirms may be rounding, which leads on for ever.
+        return lower, trial.final | (lower & ((new.slope >= -flatten) | (blind & (new.t > long))))
 
     def go_on(first: _Trial) -> _Trial:
-        short = epsilon(slope) ** (1 / 3) * (jnp.abs(here.grad) @ jnp.abs(here.x)) / -slope
+        weights = jnp.abs(here.grad)
+        size, length = totals(weights * jnp.abs(here.x), weights * jnp.abs(direction))
+        limits = epsilon(slope) ** (1 / 3) * size / -slope, size / length
 
         def retry(carry: _Carry) -> _Carry:
             (point, new, _, count, wary), old = carry.trial, (carry.low, carry.high)
@@ -125,14 +129,15 @@ def line_search(
                 t, low, high = select(again, (new.t, *old), (t, low, high))
                 final, wary = final & ~again, wary | again
             trial = attempt(t, final, count, wary)
-            return _Carry(trial, low, high, *judge(trial, low.rise, short))
+            return _Carry(trial, low, high, *judge(trial, low.rise, *limits))
 
         origin = _Sample(zero, zero, zero - 1)
-        start = _Carry(first, origin, origin._replace(t=zero + jnp.inf), *judge(first, zero, short))
+        beyond = origin._replace(t=zero + jnp.inf)
+        start = _Carry(first, origin, beyond, *judge(first, zero, *limits))
         return lax.while_loop(lambda carry: ~carry.done, retry, start).trial
 
     # The first trial stands outside the loop, so that a step that accepts it pays for no bracket.
     downhill = active & (slope < 0) & jnp.isfinite(slope)
     first = attempt(zero + downhill, ~downhill, jnp.int32(0), jnp.array(False))
-    end = when(~judge(first, zero, zero)[1], go_on, first)
+    end = when(~judge(first, zero, zero, jnp.inf)[1], go_on, first)
     return Searched(end.point, end.sample.t, -end.sample.slope, end.number, end.wary)

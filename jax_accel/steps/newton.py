@@ -7,8 +7,9 @@ from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import dense_balance
 from jax_accel.models.curvature import curvature_floor, damped_hessian
 from jax_accel.models.face import Face, ProxFace, safe_sizes
-from jax_accel.numerics import epsilon, finite_or_zero, largest
+from jax_accel.numerics import epsilon, finite_or_zero
 from jax_accel.protocols import Problem, Trial
+from jax_accel.reductions import largest
 from jax_accel.steps.line_search import line_search
 from jax_accel.subproblems.cholesky import cholesky_solve
 from jax_accel.types import Counts, Point

@@ -81,29 +81,29 @@ class QuasiNewtonStep(Step):
         state, here, purchases = _maintain(problem, plan, state, here, active)
         pairs, metric = state.pairs, state.metric
         face = face_at(problem.geometry, here, metric.sizes)
-        move = -apply_metric(pairs, metric.solve, face.grad)
+        move = apply_metric(pairs, metric.solve, -face.grad)
         if isinstance(face, ProxFace):
             move = jnp.where(fresh, face.gradient_step, move)
         direction, slope = face.path(move)
         found = line_search(objective, face, direction, slope, 0.9, active)
 
-        step, change = found.t * direction, found.point.grad - here.grad
         decrease = jnp.where(found.t > 0, -slope * found.t, 0)
         curvature = decrease * (1 - found.slope_left)
         # Where the minimum along the direction lay.
         ideal = found.t / (1 - found.slope_left)
+
+        # Formed where it is used, so that a step that learns no diagonal stores neither vector.
+        pair = partial(face.pair, direction, found.t, found.point)
         if isinstance(face, ProxFace):
-            # The path may have bent, so the pair is measured, not inferred.
-            step = found.point.x - here.x
-            change = face.curvature(step, change)
-            curvature = step @ change
+            # The path may have bent, so the curvature is measured, not inferred.
+            curvature = jnp.dot(*pair())
             # A hard search means that the face has changed since the curvature was bought.
             metric = metric._replace(bought=metric.bought & (found.trials <= 2))
 
         def learn(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             # The fit sets the diagonal's scale. Without curvature to fit, the step's length does.
             diagonal = carry[0] * jnp.where(found.t > 0, metric.boost * found.t, 1)
-            diagonal = update_diagonal(diagonal, step, change, curvature)
+            diagonal = update_diagonal(diagonal, *pair(), curvature)
             diagonal = jnp.minimum(diagonal, 1 / curvature_floor(face, decrease))
             return diagonal, jnp.where(fresh, 1, jnp.maximum(carry[1], 1))
 
@@ -113,7 +113,7 @@ class QuasiNewtonStep(Step):
         learning = ~metric.bought & (fresh | (pairs.added % plan.stride == 0))
         diagonal, boost = when(learning, learn, (metric.curvature.diagonal, boost))
         state = state._replace(
-            pairs=remember(pairs, step, change, curvature),
+            pairs=remember(pairs, *pair(), curvature),
             metric=Metric(metric.curvature._replace(diagonal=diagonal), metric.bought, boost),
             decrease=decrease,
         )

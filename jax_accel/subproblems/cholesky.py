@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.reductions import UNROLLED_SIZE, every
 from jax_accel.types import Scalar
 
-# Up to this size, straight-line code beats a call to LAPACK, above all under `vmap`.
-_UNROLLED_SIZE = 4
 # Inverting more than a block at once wakes BLAS's threads, which then spin against XLA's for 0.1 s.
 # Past the second size, the factorisation has woken them already.
 _BLOCK, _BLOCKED_SIZE = 31, 128
@@ -17,7 +16,8 @@ _BLOCK, _BLOCKED_SIZE = 31, 128
 
 def _cholesky(matrix: Array) -> Array:
     size = len(matrix)
-    if size > _UNROLLED_SIZE:
+    # For a few variables, straight-line code beats a call to LAPACK, above all under `vmap`.
+    if size > UNROLLED_SIZE:
         return lax.linalg.cholesky(matrix, symmetrize_input=False)
     columns: list[Array] = []
     for j in range(size):
@@ -28,7 +28,7 @@ def _cholesky(matrix: Array) -> Array:
 
 def cholesky_solve(factor: Array, vector: Array) -> Array:
     size = len(factor)
-    if size > _UNROLLED_SIZE:
+    if size > UNROLLED_SIZE:
         # LAPACK is column-major: passing the transpose saves a copy of the factor.
         return jax.scipy.linalg.cho_solve((factor.T, False), vector)
     x = list(vector)
@@ -76,7 +76,8 @@ def damped_cholesky(matrix: Array, damping: Array, retry: Scalar = 0.0) -> tuple
     def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         _, damping, failed, _ = carry
         factor = _cholesky(matrix + damping * jnp.eye(size, dtype=matrix.dtype))
-        definite = factor[-1, -1] > 0
+        # A pivot far below the damping would give a wild step, unless the damping doubles next.
+        definite = every(jnp.diagonal(factor) ** 2 > ~failed * damping / 2)
         # Rounding needs little damping and negative curvature much, so the ladder starts steep.
         raised = jnp.maximum(jnp.maximum(4 * damping, damping**0.6 / 4), retry)
         damping = jnp.where(definite, jnp.where(failed, 2 * damping, damping), raised)

@@ -8,7 +8,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_accel.branching import select
-from jax_accel.numerics import epsilon, largest, nonzero
+from jax_accel.numerics import epsilon, nonzero
+from jax_accel.reductions import dot, largest
 from jax_accel.types import VectorMap
 
 
@@ -41,11 +42,11 @@ def conjugate_gradients(
     def iterate(carry: tuple[Conjugate, Array]) -> tuple[Conjugate, Array]:
         state, previous = carry
         smoothed = precondition(state.residual)
-        energy = state.residual @ smoothed
+        energy = dot(state.residual, smoothed)
         direction = smoothed + energy / previous * state.direction
         curved = product(direction)
-        curvature = direction @ curved
-        blocked = ~(curvature > epsilon(rhs) * (direction @ direction))
+        curvature = dot(direction, curved)
+        blocked = ~(curvature > epsilon(rhs) * (dot(direction, direction)))
         x, residual = select(
             blocked,
             (state.x, state.residual),

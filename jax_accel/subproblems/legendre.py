@@ -8,7 +8,8 @@ from jax import Array, lax
 from jax_accel.branching import select
 from jax_accel.models.balance import probed_balance
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import change, epsilon, largest, nonzero, value_noise
+from jax_accel.numerics import change, epsilon, nonzero, value_noise
+from jax_accel.reductions import largest
 from jax_accel.subproblems.conjugate import conjugate_gradients
 from jax_accel.types import Point, VectorMap
 

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.numerics import epsilon, largest, nonzero, norm, tiny
+from jax_accel.numerics import epsilon, nonzero, norm, tiny
+from jax_accel.reductions import largest
 
 _MAX_ITERATIONS = 100
 

@@ -1,0 +1,100 @@
+"""Whether there is a way down that Newton's model does not show: the second half of the audit."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jax_accel.branching import select, when
+from jax_accel.driver.flatness import has_outrun, least_curvature
+from jax_accel.driver.local import Local
+from jax_accel.driver.stationarity import Stationarity
+from jax_accel.driver.survey import Noise, Survey, survey_around
+from jax_accel.driver.valley import follow_valley
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny
+from jax_accel.reductions import every, largest, some
+from jax_accel.types import Counts, Point
+
+
+class Surroundings(NamedTuple):
+    """What lies where the curvature is negative, zero or fleeting.
+
+    Attributes:
+        lower: `best` is a lower point, and worth going to.
+        sagging: the floor of a curved valley is lower nearby.
+        asymptote: the objective levels off without a minimum.
+        refuted: for these reasons or another, the point cannot count as a minimiser.
+    """
+
+    lower: Array
+    best: Point
+    sagging: Array
+    asymptote: Array
+    refuted: Array
+    counts: Counts
+
+
+def look_around(
+    local: Local, newton: Stationarity, start: Point, steps: Array, sagged: Array, active: Array
+) -> Surroundings:
+    """`sagged` says that an earlier audit found a valley that led on."""
+    chart, product, balance, *_ = local
+    here, size, unit, stationary = chart.point, chart.size, newton.unit, newton.holds
+    eps, travel = epsilon(unit), here.x - start.x
+    unmodelled = newton.rounding.unmodelled & chart.free
+    underflowed = newton.rounding.underflowed & chart.free
+    effort = jnp.where(active & stationary, steps, -1)
+    doubt = least_curvature(product, balance, ~underflowed, travel, unit, effort)
+
+    # A variable without usable curvature is tried along the way it came, or towards the origin.
+    jitter = scatter(unit.size, 201, unit)
+    back = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
+    back = jnp.where(jnp.abs(travel) > size / 64 + eps ** (1 / 3) * unit, travel, back)
+    retrace = jnp.where(unmodelled & ~doubt.negative, back, 0)
+    onwards = newton.step / nonzero(largest(newton.step / unit))
+    first = _unless_zero(doubt.direction + retrace, newton.warped * onwards)
+    first = jnp.where(stationary, first, jnp.where(every(underflowed), retrace, onwards))
+    # A rise in one variable can hide a fall in another, so the most doubtful are also tried alone.
+    second = jnp.where(stationary & select(some(underflowed), underflowed, unmodelled), back, 0)
+    blank = jnp.where(stationary & underflowed, unit, 0)
+    noise = Noise(
+        newton.noise + stationary * newton.decrement,
+        newton.grad_error + stationary * jnp.abs(here.grad),
+        balance.scale,
+    )
+    surveyed = active & some(first != 0) & (stationary | ~newton.helps | newton.concave)
+    line = when(
+        surveyed,
+        lambda _: survey_around(chart, first, second, blank, noise, surveyed),
+        Survey.skipped(here),
+    )
+
+    winding = surveyed & stationary & ~(line.lower | line.level | line.asymptote)
+    course = _unless_zero(doubt.direction, _unless_zero(second, first))
+    scale = jnp.where(some(doubt.direction != 0) | (second == 0), balance.scale, 0)
+    floor, counts = when(
+        winding,
+        lambda _: follow_valley(chart, product, scale, course, winding),
+        (here, Counts().plus()),
+    )
+    # Rounding grows with the variables, which a stride from near the origin can multiply.
+    ratio = largest(balance.scale * floor.x) / (largest(balance.scale * size) + tiny(size))
+    fall, error = here.value - floor.value, noise.value * jnp.clip(ratio, 1, 1000)
+    # A slight fall only refutes the point: to follow it would lead on to where rounding hides it.
+    # The method may drift there too, so once one has been seen, less evidence will do.
+    sagging, steep = fall > error / jnp.where(sagged, 8, 1), fall > 64 * error
+
+    growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
+    asymptote = line.asymptote | has_outrun(
+        newton.rounding, here.value, growth, flat, line.level, stationary
+    )
+    refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
+    # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
+    refuted |= line.level & every(balance.scale == 0)
+    counts = counts.plus(Counts(line.evaluations, products=doubt.products))
+    best = select(steep, floor, line.best)
+    return Surroundings(line.lower | steep, best, sagging, asymptote, refuted, counts)
+
+
+def _unless_zero(direction: Array, otherwise: Array) -> Array:
+    return jnp.where(some(direction != 0), direction, otherwise)
