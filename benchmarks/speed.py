@@ -47,7 +47,7 @@ def measure(name, case, gap):
 
     @jax.jit
     def stopped(x0, args):
-        # The three arrays that a JAX peer returns. Each one more would add 3 microseconds.
+        # The three arrays that a JAX peer returns. Each one more adds microseconds.
         result = ja.minimize(case.fun, x0, args, tol=0.0, max_steps=steps)
         return result.fun, result.num_steps, result.x
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax_accel.branching import select
 from jax_accel.driver.chart import Chart
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
-from jax_accel.reductions import typical
+from jax_accel.reductions import total, typical
 from jax_accel.types import Point, VectorMap
 
 NOISE_PROBES = 5
@@ -48,13 +48,12 @@ def measure_rounding(
         mirrored = index == 3
         signs = jnp.where(mirrored, -1, 1) * scatter(size.size, 100 + index - mirrored, size)
         wide = (index == 0) | ((index > 1) & ~carry.felt)
-        reach = jnp.maximum(eps**0.75, (index == 0) * tol)
+        reach = jnp.maximum(eps**0.75, (index == 0) * jnp.minimum(tol, 1e-3))
         extra = wide * jnp.minimum(reach * jnp.minimum(natural, unit), needed)
         nudge = reach * size + extra
         value, grad = chart.mismatch(signs * nudge)
         errors = (
-            (index > 0) * value,
-            (index > 0) * grad,
+            *select(index > 0, (value, grad), (0, 0)),
             mirrored * (grad - carry.previous),
             product(signs * size),
         )
@@ -68,12 +67,13 @@ def measure_rounding(
             carry.unmodelled | (wide & (share > allowed)),
         )
 
-    # The first probe tests the model over the wide nudge. The second shows which small variables
-    # are felt without it: for those it would turn curvature into noise. The next two are opposites.
+    # The first probe tests the model as far as the tolerance. The second shows which small
+    # variables are felt without widening, which would turn their curvature into noise. The next two
+    # are opposites.
     zeros, none = jnp.zeros_like(size), jnp.zeros(size.shape, bool)
     least = [eps * jnp.abs(here.value), zeros, zeros, zeros]
     found = lax.fori_loop(0, NOISE_PROBES, probe, _Probes(least, zeros, none, none))
-    interior = jnp.isfinite(sum(map(jnp.sum, found.most)))
+    interior = jnp.isfinite(found.most[0] + total(sum(found.most[1:])))
     value, grad, uneven, stiffness = select(interior, found.most, least)
     # Underflow spoils the scales too, so the products are asked as well.
     underflowed = (scale < tiny(scale) ** 0.35) | (found.most[3] < tiny(scale) ** 0.7 * size)

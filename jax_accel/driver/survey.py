@@ -137,7 +137,7 @@ def survey_around(
 def _has_tail(chart: Chart, uphill: Array, slope_floor: Array) -> Array:
     """Whether a slope that runs down to a flat region fades like exp(-t), or ends like a hinge.
 
-    An exponential crosses the three levels at equal intervals. The intervals of a hinge shrink.
+    An exponential crosses the three levels at equal intervals, and a hinge at growing ones.
     """
 
     def crossing(level: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
