@@ -10,7 +10,7 @@ from jax_accel.driver.flatness import has_outrun, least_curvature
 from jax_accel.driver.local import Local
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
-from jax_accel.driver.valley import VALLEY_EVALUATIONS, follow_valley
+from jax_accel.driver.valley import follow_valley
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
 from jax_accel.reductions import every, largest, some
 from jax_accel.types import Counts, Point
@@ -69,13 +69,16 @@ def look_around(
         Survey.skipped(here),
     )
 
-    floor, evaluations = here, line.evaluations
+    floor, evaluations = here, jnp.int32(0)
     if balance.factor is not None:
         winding = surveyed & stationary & ~(line.lower | line.level | line.asymptote)
         course = _unless_zero(doubt.direction, _unless_zero(second, first))
         scale = jnp.where(some(doubt.direction != 0) | (second == 0), balance.scale, 0)
-        floor = when(winding, lambda _: follow_valley(chart, product, scale, course, winding), here)
-        evaluations += winding * VALLEY_EVALUATIONS
+        floor, evaluations = when(
+            winding,
+            lambda _: follow_valley(chart, product, scale, course, winding),
+            (floor, evaluations),
+        )
     # Rounding grows with the variables, which a stride from near the origin can multiply.
     ratio = largest(balance.scale * floor.x) / (largest(balance.scale * size) + tiny(size))
     fall, error = here.value - floor.value, noise.value * jnp.clip(ratio, 1, 1000)
@@ -90,7 +93,7 @@ def look_around(
     refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
-    counts = Counts(evaluations, products=doubt.products)
+    counts = Counts(line.evaluations + evaluations, products=doubt.products)
     best = select(steep, floor, line.best)
     return Surroundings(line.lower | steep, best, sagging, asymptote, refuted, counts)
 
