@@ -53,7 +53,8 @@ def measure_rounding(
         nudge = reach * size + extra
         value, grad = chart.mismatch(signs * nudge)
         errors = (
-            *select(index > 0, (value, grad), (0, 0)),
+            jnp.where(index > 0, value, 0),
+            jnp.where(index > 0, grad, 0),
             mirrored * (grad - carry.previous),
             product(signs * size),
         )
@@ -73,7 +74,7 @@ def measure_rounding(
     zeros, none = jnp.zeros_like(size), jnp.zeros(size.shape, bool)
     least = [eps * jnp.abs(here.value), zeros, zeros, zeros]
     found = lax.fori_loop(0, NOISE_PROBES, probe, _Probes(least, zeros, none, none))
-    interior = jnp.isfinite(found.most[0] + total(sum(found.most[1:])))
+    interior = jnp.isfinite(found.most[0] + total(sum(found.most[1:], zeros)))
     value, grad, uneven, stiffness = select(interior, found.most, least)
     # Underflow spoils the scales too, so the products are asked as well.
     underflowed = (scale < tiny(scale) ** 0.35) | (found.most[3] < tiny(scale) ** 0.7 * size)

@@ -17,7 +17,7 @@ _CORRECTIONS, _PRODUCTS = 8, 20
 
 
 class _Walk(NamedTuple):
-    index: Array
+    turn: Array
     move: Array
     best: Point
     evaluations: Array
@@ -40,7 +40,7 @@ def follow_valley(
     divisor = nonzero(across.scale)
 
     def correct(carry: _Walk) -> _Walk:
-        stage, round_ = jnp.divmod(carry.index, _CORRECTIONS)
+        stage, round_ = jnp.divmod(carry.turn, _CORRECTIONS)
         stride = jnp.asarray(_STRIDES, scale.dtype)[stage]
         move = jnp.where(round_ == 0, stride * direction, carry.move)
         point = chart.evaluate(move)
@@ -51,14 +51,14 @@ def follow_valley(
         # A stride is given up once four times the promised decrease would not undo its rise.
         hopeful = 2 * dot(pull, found.x) > point.value - chart.point.value
         return _Walk(
-            jnp.where(hopeful, carry.index + 1, (stage + 1) * _CORRECTIONS),
+            jnp.where(hopeful, carry.turn + 1, (stage + 1) * _CORRECTIONS),
             move + finite_or_zero(found.x / divisor),
             select(point.finite & (point.value < carry.best.value), point, carry.best),
             carry.evaluations + 1,
         )
 
     def unfinished(carry: _Walk) -> Array:
-        return active & (carry.index < len(_STRIDES) * _CORRECTIONS)
+        return active & (carry.turn < len(_STRIDES) * _CORRECTIONS)
 
     start = _Walk(jnp.int32(0), jnp.zeros_like(direction), chart.point, jnp.int32(0))
     end = lax.while_loop(unfinished, correct, start)
