@@ -33,6 +33,7 @@ def finite_or_zero(x: Array) -> Array:
 def norm(tree: PyTree) -> Array:
     """The Euclidean norm, without overflow or underflow in the squares."""
     leaves = jax.tree.leaves(tree)
+    # Not `largest`, which reduces one axis and may slice it: a leaf has any shape and sharding.
     peaks = jnp.stack([jnp.max(jnp.abs(x)) for x in leaves])
     scale = lax.stop_gradient(nonzero(jnp.max(peaks)))
     return scale * jnp.sqrt(sum(jnp.sum(jnp.abs(x / scale) ** 2) for x in leaves))

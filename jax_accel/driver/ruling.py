@@ -85,6 +85,7 @@ def rule(
     hopeless = verdict.asymptote & (stalled | ~verdict.improved | (far & ~lowered))
     hopeless |= stalled & verdict.drifting
     hopeless |= overflowing | (ran_away & (stalled | (steps >= jnp.maximum(max_steps, _LONG_RUN))))
+    # Each status overrules those before it. `jnp.select` would add a reduction to every call.
     status = jnp.int32(RUNNING)
     for holds, overruling in (
         (steps >= max_steps, Status.MAX_STEPS),

@@ -46,7 +46,7 @@ def conjugate_gradients(
         direction = smoothed + energy / previous * state.direction
         curved = product(direction)
         curvature = dot(direction, curved)
-        blocked = ~(curvature > epsilon(rhs) * (dot(direction, direction)))
+        blocked = ~(curvature > epsilon(rhs) * dot(direction, direction))
         x, residual = select(
             blocked,
             (state.x, state.residual),
