@@ -24,6 +24,7 @@ class Verdict(NamedTuple):
 
     Attributes:
         converged: the point is a minimiser.
+        stationary: it is stationary, at least.
         asymptote: the objective levels off here without a minimum.
         drifting: the objective has all but stopped changing, while the variables head outwards.
         improved: `better` is a lower point.
@@ -35,6 +36,7 @@ class Verdict(NamedTuple):
     """
 
     converged: Array
+    stationary: Array
     asymptote: Array
     drifting: Array
     improved: Array
@@ -51,7 +53,7 @@ class Verdict(NamedTuple):
     def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
         balance = Balance.empty(point.x, problem.geometry)
-        return cls(no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
+        return cls(no, no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
 def audit(
@@ -89,6 +91,7 @@ def audit(
         spent = spent._replace(products=0)  # products with a Hessian that is formed call nothing
     return Verdict(
         converged=newton.holds & ~around.refuted & certified,
+        stationary=newton.holds,
         asymptote=around.asymptote,
         drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
         improved=(newton.helps | around.lower) & (better.value <= point.value + newton.noise),

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.driver.chart import Chart
 from jax_accel.driver.local import Balance
 from jax_accel.driver.rounding import Rounding
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
 from jax_accel.reductions import dot, largest, some, total, typical
-from jax_accel.types import VectorMap
+from jax_accel.types import Point, VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
@@ -48,6 +49,28 @@ def least_curvature(
     curvature = dot(v, product(v)) / nonzero(total((scale * v) ** 2))
     direction = jnp.where(curvature < eps**0.75, v / nonzero(largest(v / unit)), 0)
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
+
+
+def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Array) -> Array:
+    """Whether the value stays when the variables that `direction` moves shrink to below their start.
+
+    Such an objective, as of x / |x|, varies more and more abruptly towards the origin. Along a line
+    that looks just like a tail.
+    """
+    here = chart.point
+    moving = jnp.where(jnp.abs(direction) > chart.size / 1000, here.x, 0)
+    factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
+    return jnp.abs(chart.evaluate((factor - 1) * moving).value - here.value) <= 64 * noise
+
+
+def is_drowned(rounding: Rounding, scale: Array, size: Array, unit: Array, values: Array) -> Array:
+    """Whether cancellation hides where a variable belongs, as in lgamma(k + y) - lgamma(k), k → ∞.
+
+    A redundant variable's slope is rounding too, but it adds little error to the `values`.
+    """
+    blind = 64 * rounding.grad > scale * (scale * unit)
+    usual = values + total(jnp.where(blind, 0, scale * size) ** 2)
+    return some(blind) & (rounding.value > 100 * epsilon(size) * usual)
 
 
 def has_outrun(

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, least_curvature
+from jax_accel.driver.flatness import has_outrun, is_drowned, is_scale_invariant, least_curvature
 from jax_accel.driver.local import Local
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
 from jax_accel.driver.valley import follow_valley
-from jax_accel.numerics import epsilon, nonzero, scatter, tiny
+from jax_accel.numerics import epsilon, nonzero, scatter, tiny, value_noise
 from jax_accel.reductions import every, largest, some
 from jax_accel.types import Counts, Point
 
@@ -69,9 +69,15 @@ def look_around(
         Survey.skipped(here),
     )
 
+    tail = when(
+        line.asymptote,
+        lambda _: ~is_scale_invariant(chart, first, start, noise.value),
+        line.asymptote,
+    )
+
     floor, evaluations = here, jnp.int32(0)
     if balance.factor is not None:
-        winding = surveyed & stationary & ~(line.lower | line.level | line.asymptote)
+        winding = surveyed & stationary & ~(line.lower | line.level | tail)
         course = _unless_zero(doubt.direction, _unless_zero(second, first))
         scale = jnp.where(some(doubt.direction != 0) | (second == 0), balance.scale, 0)
         floor, evaluations = when(
@@ -81,19 +87,22 @@ def look_around(
         )
     # Rounding grows with the variables, which a stride from near the origin can multiply.
     ratio = largest(balance.scale * floor.x) / (largest(balance.scale * size) + tiny(size))
-    fall, error = here.value - floor.value, noise.value * jnp.clip(ratio, 1, 1000)
+    error = 4 * newton.rounding.value + value_noise(here.value) + newton.decrement
+    fall, error = here.value - floor.value, error * jnp.clip(ratio, 1, 1000)
     # A slight fall only refutes the point: to follow it would lead on to where rounding hides it.
     # The method may drift there too, so once one has been seen, less evidence will do.
-    sagging, steep = fall > error / jnp.where(sagged, 8, 1), fall > 64 * error
+    sagging, steep = fall > error / jnp.where(sagged, 4, 1), fall > 256 * error
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
-    asymptote = line.asymptote | has_outrun(
+    asymptote = tail | has_outrun(
         newton.rounding, here.value, growth, flat, line.level, stationary
     )
     refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
-    counts = Counts(line.evaluations + evaluations, products=doubt.products)
+    values = jnp.abs(here.value) + jnp.abs(start.value)
+    refuted |= is_drowned(newton.rounding, balance.scale, size, unit, values)
+    counts = Counts(line.evaluations + line.asymptote + evaluations, products=doubt.products)
     best = select(steep, floor, line.best)
     return Surroundings(line.lower | steep, best, sagging, asymptote, refuted, counts)
 

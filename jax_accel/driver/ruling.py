@@ -82,7 +82,8 @@ def rule(
     polish = verdict.converged & rescue & (verdict.decrement < tally.decrement / 4)
     polish &= eager & (steps < max_steps - 1)
     converged = verdict.converged & ~polish & ~overflowing
-    hopeless = verdict.asymptote & (stalled | ~verdict.improved | (far & ~lowered))
+    ended = ~verdict.improved & (verdict.stationary | ~progress)
+    hopeless = verdict.asymptote & (stalled | ended | (far & ~lowered))
     hopeless |= stalled & verdict.drifting
     hopeless |= overflowing | (ran_away & (stalled | (steps >= jnp.maximum(max_steps, _LONG_RUN))))
     # Each status overrules those before it. `jnp.select` would add a reduction to every call.

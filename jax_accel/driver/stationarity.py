@@ -100,7 +100,7 @@ def stationarity(
     descent = -balance.precondition(balanced_grad)
     decrement = jnp.maximum(dot(-balanced_grad, newton.x), dot(-balanced_grad, descent))
     step = jnp.where(some(newton.x != 0), newton.x, descent) / scale
-    quiet = jnp.abs(here.grad) <= grad_error * 2 ** strikes.astype(size.dtype)
+    quiet = jnp.abs(here.grad) <= grad_error * 4 ** strikes.astype(size.dtype)
     step = jnp.clip(jnp.where(live | quiet, step, -jnp.sign(here.grad) * unit), -unit, unit)
 
     # Beside a barrier the Newton step is tiny though the minimiser is far. So the slope must also

@@ -88,8 +88,10 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
         flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
         flat &= ahead / jnp.abs(t) <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
-        risen = jnp.where(~flat & (jnp.arange(2) == side), rung, _RUNGS)
-        return best, lowest, level, jnp.minimum(first_rise, risen)
+        risen = jnp.minimum(first_rise, jnp.where(flat, _RUNGS, rung))
+        # A rise that is gone again farther out was rounding, in steps too coarse for any nudge.
+        risen = jnp.where(flat & (rise <= noise) & (rung <= -_LOWEST), _RUNGS, risen)
+        return best, lowest, level, jnp.where(jnp.arange(2) == side, risen, first_rise)
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)
     best, lowest, level, first_rise = lax.fori_loop(

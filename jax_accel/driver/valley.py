@@ -45,8 +45,13 @@ def follow_valley(
         move = jnp.where(round_ == 0, stride * direction, carry.move)
         point = chart.evaluate(move)
         pull = jnp.where(across.scale > 0, -point.grad / divisor, 0)
+        # The Hessian is that of the start. Its other flat directions have since turned.
+        damping = 4 * stride**2
         found = across.solve(
-            product, pull, lambda _, rest: largest(rest) <= largest(pull) / 1000, active * _PRODUCTS
+            lambda v: product(v) + damping * scale * (scale * v),
+            pull,
+            lambda _, rest: largest(rest) <= largest(pull) / 1000,
+            active * _PRODUCTS,
         )
         # A stride is given up once four times the promised decrease would not undo its rise.
         hopeful = 2 * dot(pull, found.x) > point.value - chart.point.value
