@@ -13,6 +13,7 @@ from jax_accel.driver.certificate import gap_is_closed
 from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.minimality import look_around
 from jax_accel.driver.stationarity import stationarity
+from jax_accel.driver.trail import History
 from jax_accel.numerics import epsilon
 from jax_accel.protocols import Problem
 from jax_accel.reductions import dot, largest, some
@@ -56,24 +57,13 @@ class Verdict(NamedTuple):
         return cls(no, no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
-def audit(
-    problem: Problem,
-    point: Point,
-    start: Point,
-    tol: Array,
-    steps: Array,
-    strikes: Array,
-    sagged: Array,
-    active: Array,
-) -> Verdict:
-    """Judge `point`, reached from `start`. `steps`, the work done so far, bounds the effort.
-
-    A `vmap` lane that is not `active` skips the inner loops.
-    """
+def audit(problem: Problem, point: Point, history: History, tol: Array, active: Array) -> Verdict:
+    """Judge `point`. A `vmap` lane that is not `active` skips the inner loops."""
+    start = history.start
     chart, _, balance, _, counts = local = local_model(problem, point)
-    limit = active * jnp.minimum(4 * point.x.size + 10, 200 + 2 * steps)
-    newton = stationarity(local, start, tol, limit, strikes)
-    around = look_around(local, newton, start, steps, sagged, active)
+    limit = active * jnp.minimum(4 * point.x.size + 10, 200 + 2 * history.steps)
+    newton = stationarity(local, start, tol, limit, history.strikes)
+    around = look_around(local, newton, history, active)
     certified = gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
 
     here, size, unit = chart.point, chart.size, newton.unit
@@ -86,6 +76,8 @@ def audit(
     left = dot(jnp.abs(here.grad) + balance.scale * (balance.scale * size), size)
     levelled = left < epsilon(size) ** (1 / 3) * (start.value - point.value)
     levelled &= largest(size) > 4 * jnp.maximum(largest(start.x), 1)
+    # Where cancellation has left no digits, the rounding error allows a rise of any size.
+    highest = point.value + jnp.where(around.drowned, 0, newton.noise)
     spent = newton.counts.plus(around.counts)
     if balance.factor is not None:
         spent = spent._replace(products=0)  # products with a Hessian that is formed call nothing
@@ -94,7 +86,7 @@ def audit(
         stationary=newton.holds,
         asymptote=around.asymptote,
         drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
-        improved=(newton.helps | around.lower) & (better.value <= point.value + newton.noise),
+        improved=(newton.helps | around.lower) & (better.value <= highest),
         sloping=sloping,
         escaped=newton.holds & around.lower,
         sagging=around.sagging,

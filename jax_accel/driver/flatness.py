@@ -8,6 +8,7 @@ from jax import Array
 from jax_accel.driver.chart import Chart
 from jax_accel.driver.local import Balance
 from jax_accel.driver.rounding import Rounding
+from jax_accel.driver.survey import Noise
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
 from jax_accel.reductions import dot, largest, some, total, typical
 from jax_accel.types import Point, VectorMap
@@ -51,8 +52,8 @@ def least_curvature(
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
-def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Array) -> Array:
-    """Whether the value stays when the variables that `direction` moves shrink to below their start.
+def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Noise) -> Array:
+    """Whether the value stays when the variables that `direction` moves shrink far below the start.
 
     Such an objective, as of x / |x|, varies more and more abruptly towards the origin. Along a line
     that looks just like a tail.
@@ -60,7 +61,12 @@ def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Arra
     here = chart.point
     moving = jnp.where(jnp.abs(direction) > chart.size / 1000, here.x, 0)
     factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
-    return jnp.abs(chart.evaluate((factor - 1) * moving).value - here.value) <= 64 * noise
+    shrunk = chart.evaluate((factor - 1) * moving)
+    # The shrunken variables keep the rounding errors of the large ones.
+    blur = total((epsilon(factor) / factor * noise.scale * moving) ** 2)
+    slope = jnp.abs(dot(shrunk.grad, factor * moving))
+    level = jnp.abs(shrunk.value - here.value) <= 2 * noise.value + blur
+    return level & (slope <= 16 * dot(noise.grad, jnp.abs(moving)) + blur)
 
 
 def is_drowned(rounding: Rounding, scale: Array, size: Array, unit: Array, values: Array) -> Array:
@@ -69,8 +75,9 @@ def is_drowned(rounding: Rounding, scale: Array, size: Array, unit: Array, value
     A redundant variable's slope is rounding too, but it adds little error to the `values`.
     """
     blind = 64 * rounding.grad > scale * (scale * unit)
+    blind |= rounding.unmodelled & (1000 * rounding.value > values)  # its curvature is noise too
     usual = values + total(jnp.where(blind, 0, scale * size) ** 2)
-    return some(blind) & (rounding.value > 100 * epsilon(size) * usual)
+    return some(blind) & (values > 0) & (rounding.value > 100 * epsilon(size) * usual)
 
 
 def has_outrun(

@@ -11,6 +11,7 @@ from jax_accel.driver.local import Balance
 from jax_accel.driver.progress import Progress
 from jax_accel.driver.result import Status, Trace
 from jax_accel.driver.ruling import RUNNING, Tally, rule
+from jax_accel.driver.trail import History, Trail
 from jax_accel.driver.watch import Watch
 from jax_accel.geometry.base import is_composite
 from jax_accel.numerics import epsilon
@@ -41,6 +42,7 @@ class _Run(NamedTuple):
     state: State
     steps: Array
     watch: Watch
+    trail: Trail
     best: Point | None  # kept only for a method that may raise the objective
     trace: Trace | None
 
@@ -109,7 +111,7 @@ class Loop:
             trace = Trace(rows, rows[:, None] * x0 if self._recording.iterates else None)
         state = self._state_at(start, Counts(1).plus())
         best = None if self._method.adaptive else start
-        run = _Run(state, jnp.int32(0), Watch.start(start), best, trace)
+        run = _Run(state, jnp.int32(0), Watch.start(start), Trail.start(start), best, trace)
         return Carry(start, self._recorded(run, start), Tally.start(usable, x0, geometry))
 
     def advance(self, carry: Carry, pause: Array | None) -> Carry:
@@ -171,7 +173,8 @@ class Loop:
                 if not method.evaluates:
                     shown = shown._replace(value=objective.value(shown.x))
                 shown = select(jnp.isfinite(shown.value), shown, best)
-        return self._recorded(_Run(state, steps, watch, best, current.trace), shown)
+        trail = current.trail.after(state.iterate if method.evaluates else here, start.x, steps)
+        return self._recorded(_Run(state, steps, watch, trail, best, current.trace), shown)
 
     def _attempt(
         self, start: Point, current: _Run, tally: Tally, pause: Array | None
@@ -200,10 +203,10 @@ class Loop:
         audited = finite & due(current) & running
         if pause is not None:
             audited &= steps < pause  # an audit may take a step, so it opens the next call
-        history = steps, tally.strikes, tally.sagged
+        history = History(start, current.trail, steps, tally.strikes, tally.sagged)
         verdict = when(
             audited,
-            lambda _: audit(problem, point, start, self._required, *history, audited),
+            lambda _: audit(problem, point, history, self._required, audited),
             Verdict.skipped(problem, point),
         )
         counts = state.counts.plus(verdict.counts, Counts(int(not method.evaluates)))
@@ -231,7 +234,8 @@ class Loop:
             better = verdict.better
             best = None if current.best is None else better
             watch = Watch.start(better)._replace(settled=ruling.polish)
-            run = _Run(self._state_at(better, counts), steps + 1, watch, best, current.trace)
+            state = self._state_at(better, counts)
+            run = current._replace(state=state, steps=steps + 1, watch=watch, best=best)
             return self._recorded(run, better)
 
         return when(ruling.restart, restart, going_on), reviewed

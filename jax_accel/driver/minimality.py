@@ -10,9 +10,10 @@ from jax_accel.driver.flatness import has_outrun, is_drowned, is_scale_invariant
 from jax_accel.driver.local import Local
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
-from jax_accel.driver.valley import follow_valley
+from jax_accel.driver.trail import History
+from jax_accel.driver.valley import Valley, follow_valley
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny, value_noise
-from jax_accel.reductions import every, largest, some
+from jax_accel.reductions import every, largest, some, total
 from jax_accel.types import Counts, Point
 
 
@@ -23,6 +24,7 @@ class Surroundings(NamedTuple):
         lower: `best` is a lower point, and worth going to.
         sagging: the floor of a curved valley is lower nearby.
         asymptote: the objective levels off without a minimum.
+        drowned: cancellation hides where some variable belongs.
         refuted: for these reasons or another, the point cannot count as a minimiser.
     """
 
@@ -30,18 +32,20 @@ class Surroundings(NamedTuple):
     best: Point
     sagging: Array
     asymptote: Array
+    drowned: Array
     refuted: Array
     counts: Counts
 
 
 def look_around(
-    local: Local, newton: Stationarity, start: Point, steps: Array, sagged: Array, active: Array
+    local: Local, newton: Stationarity, history: History, active: Array
 ) -> Surroundings:
-    """`sagged` says that an earlier audit found a valley that led on."""
+    start, trail, steps, _, sagged = history
     chart, product, balance, *_ = local
     here, size, unit, stationary = chart.point, chart.size, newton.unit, newton.holds
     eps, travel = epsilon(unit), here.x - start.x
-    unmodelled = newton.rounding.unmodelled & chart.free
+    faint = (balance.scale * unit / eps) ** 2 < start.value - here.value
+    unmodelled = (newton.rounding.unmodelled | faint) & chart.free
     underflowed = newton.rounding.underflowed & chart.free
     effort = jnp.where(active & stationary, steps, -1)
     doubt = least_curvature(product, balance, ~underflowed, travel, unit, effort)
@@ -69,42 +73,40 @@ def look_around(
         Survey.skipped(here),
     )
 
-    tail = when(
-        line.asymptote,
-        lambda _: ~is_scale_invariant(chart, first, start, noise.value),
-        line.asymptote,
-    )
+    creeping = stationary & ~line.level & trail.creeps_along(first, here, start)
+    suspect = line.asymptote | creeping
+    tail = when(suspect, lambda _: ~is_scale_invariant(chart, first, start, noise), suspect)
 
-    floor, evaluations = here, jnp.int32(0)
+    last_digits = total((eps * balance.scale * size) ** 2)
+    error = 4 * newton.rounding.value + value_noise(here.value) + last_digits
+    valley = Valley.skipped(here)
     if balance.factor is not None:
         winding = surveyed & stationary & ~(line.lower | line.level | tail)
         course = _unless_zero(doubt.direction, _unless_zero(second, first))
         scale = jnp.where(some(doubt.direction != 0) | (second == 0), balance.scale, 0)
-        floor, evaluations = when(
-            winding,
-            lambda _: follow_valley(chart, product, scale, course, winding),
-            (floor, evaluations),
+        valley = when(
+            winding, lambda _: follow_valley(chart, product, scale, course, error, winding), valley
         )
+    floor = valley.best
     # Rounding grows with the variables, which a stride from near the origin can multiply.
     ratio = largest(balance.scale * floor.x) / (largest(balance.scale * size) + tiny(size))
-    error = 4 * newton.rounding.value + value_noise(here.value) + newton.decrement
-    fall, error = here.value - floor.value, error * jnp.clip(ratio, 1, 1000)
+    fall, error = valley.beneath - floor.value, error * jnp.clip(ratio, 1, 1000)
     # A slight fall only refutes the point: to follow it would lead on to where rounding hides it.
     # The method may drift there too, so once one has been seen, less evidence will do.
     sagging, steep = fall > error / jnp.where(sagged, 4, 1), fall > 256 * error
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
-    asymptote = tail | has_outrun(
-        newton.rounding, here.value, growth, flat, line.level, stationary
-    )
+    asymptote = tail | has_outrun(newton.rounding, here.value, growth, flat, line.level, stationary)
     refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
     values = jnp.abs(here.value) + jnp.abs(start.value)
-    refuted |= is_drowned(newton.rounding, balance.scale, size, unit, values)
-    counts = Counts(line.evaluations + line.asymptote + evaluations, products=doubt.products)
+    drowned = is_drowned(newton.rounding, balance.scale, size, unit, values)
+    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products)
     best = select(steep, floor, line.best)
-    return Surroundings(line.lower | steep, best, sagging, asymptote, refuted, counts)
+    return Surroundings(
+        line.lower | steep, best, sagging, asymptote, drowned, refuted | drowned, counts
+    )
 
 
 def _unless_zero(direction: Array, otherwise: Array) -> Array:

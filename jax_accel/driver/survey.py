@@ -83,11 +83,15 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
         fall = jnp.where(rise < -noise, fall, jnp.maximum(fall, ahead))
         fall += (slope_floor * spread + blur * jnp.abs(t)) * jnp.abs(t)
         fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
-        fall = jnp.where(point.finite & (rise <= noise), fall, jnp.inf)
+        # Far out and past a ridge lies another basin, or one where the formula loses its digits.
+        elsewhere = (rung > -_LOWEST) & (first_rise[side] < _RUNGS)
+        fall = jnp.where(point.finite & (rise <= noise) & ~elsewhere, fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
         flat &= ahead / jnp.abs(t) <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
+        # Overflow far out says nothing.
+        flat |= ~point.finite & (rung > -_LOWEST)
         risen = jnp.minimum(first_rise, jnp.where(flat, _RUNGS, rung))
         # A rise that is gone again farther out was rounding, in steps too coarse for any nudge.
         risen = jnp.where(flat & (rise <= noise) & (rung <= -_LOWEST), _RUNGS, risen)

@@ -79,15 +79,17 @@ def test_one_variable_among_many_is_not_left_at_an_inflection(size, dtype, seed)
     assert result.success == np.allclose(x[0], -1, atol=1e-3)
 
 
-def test_a_point_that_is_lowest_on_every_line_is_left_along_a_curve():
-    def peano(x):
-        return (x[1] - x[0] ** 2) * (x[1] - 2 * x[0] ** 2) + x[1] ** 4
+@both_dtypes
+def test_a_point_that_is_lowest_on_every_line_is_left_along_a_curve(dtype):
+    def peano(x, scale):
+        return scale * ((x[1] - x[0] ** 2) * (x[1] - 2 * x[0] ** 2) + x[1] ** 4)
 
-    for height in 0.0, 0.7, -0.3:
-        result = ja.minimize(peano, np.array([0, height]))
+    for height in np.linspace(-1, 1, 41):
+        for scale in dtype([1, 3e-7]):
+            result = ja.minimize(peano, np.array([0, height], dtype), scale)
 
-        assert result.success
-        assert result.fun == pytest.approx(-1 / 256)
+            assert result.success
+            assert result.fun / scale == pytest.approx(-1 / 256, rel=1e-5)
 
 
 def test_a_curved_valley_whose_slope_rounding_hides_is_no_success():
@@ -108,3 +110,85 @@ def test_rounding_does_not_throw_a_solve_far_along_an_invariant_direction(dtype)
 
         assert result.success, disguise
         assert np.abs(x).max() < 100, disguise
+
+
+TIMES = np.linspace(0.1, 2, 20)
+# Each model comes ever closer to its target as some parameters grow.
+RUNAWAY_FITS = {
+    "exponential": (lambda p, t: p[0] * jnp.exp(p[1] * t) + p[2], TIMES),
+    "power": (lambda p, t: p[0] * t ** p[1] + p[2], np.log(TIMES)),
+    "logistic": (lambda p, t: p[0] / (1 + jnp.exp(p[1] - p[2] * t)), np.exp(TIMES)),
+}
+
+
+def runaway_fit(p, index, times, target):
+    models = [model for model, _ in RUNAWAY_FITS.values()]
+    return jnp.sum((jax.lax.switch(index, models, p, times) - target) ** 2)
+
+
+@pytest.mark.parametrize("name", RUNAWAY_FITS)
+def test_a_fit_that_improves_for_ever_is_no_success(name):
+    args = np.int32(list(RUNAWAY_FITS).index(name)), *np.float32([TIMES, RUNAWAY_FITS[name][1]])
+    for start in np.random.default_rng(0).uniform(0.5, 3, (60, 3)):
+        assert not ja.minimize(runaway_fit, np.float32(start), args, max_steps=3000).success, start
+
+
+def test_a_redundant_parameter_does_not_hide_a_valley():
+    def fun(p, times, signal):
+        return jnp.sum((p[0] * jnp.exp(p[1] * times + p[2]) + p[3] - signal) ** 2)
+
+    rng, successes = np.random.default_rng(0), 0
+    for _ in range(200):
+        rate = rng.uniform(1, 3)
+        signal = rng.uniform(1, 30) * np.exp(-rate * TIMES) + 10 * rng.normal()
+        start = np.float32([1, -1, 0, 0] + rng.normal(size=4) / 5)
+
+        result = ja.minimize(fun, start, tuple(np.float32([TIMES, signal])), max_steps=3000)
+
+        assert result.success == np.isclose(result.x[1], -rate, rtol=1e-2), start
+        successes += int(result.success)
+    assert 150 < successes < 200
+
+
+def test_a_long_creep_outwards_is_no_success_where_an_offset_hides_its_gain():
+    def hyperbola(x):
+        return 1 + (x[0] * (x[1] - 1) - 1) ** 2 + (x[1] - 1) ** 2
+
+    for start in np.random.default_rng(0).uniform(-20, 20, (300, 2)):
+        assert not ja.minimize(hyperbola, np.float32(start), max_steps=3000).success, start
+
+
+@both_dtypes
+def test_a_dispersion_that_grows_until_cancellation_drowns_it_is_no_success(dtype):
+    def negative_binomial(p, counts):
+        size, log_total = jnp.exp(p[0]), jnp.logaddexp(p[0], p[1])
+        mass = jax.lax.lgamma(counts + size) - jax.lax.lgamma(size)
+        return -jnp.mean(mass + size * (p[0] - log_total) + counts * (p[1] - log_total))
+
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        start = rng.normal(size=2).astype(dtype)
+        # A maximum of the likelihood exists just if the variance exceeds the mean.
+        narrow, wide = rng.binomial(10, 0.4, 100), rng.negative_binomial(2, 1 / 3, 100)
+
+        assert not ja.minimize(negative_binomial, start, narrow.astype(dtype)).success, start
+        assert ja.minimize(negative_binomial, start, wide.astype(dtype)).success, start
+
+
+@both_dtypes
+def test_an_objective_of_the_direction_alone_has_minimizers(dtype):
+    def fun(x, matrix, vector):
+        unit = x / jnp.linalg.norm(x)
+        return unit @ matrix @ unit - vector @ unit
+
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        start, vector, *rows = rng.normal(size=(7, 5)).astype(dtype)
+        matrix = np.array(rows) + np.array(rows).T
+
+        quotient = ja.minimize(fun, start, (matrix, 0 * vector))
+        cosine = ja.minimize(fun, start, (0 * matrix, vector))
+
+        assert quotient.success and cosine.success, start
+        assert quotient.fun == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-5)
+        assert cosine.fun == pytest.approx(-np.linalg.norm(vector), rel=1e-5)
