@@ -128,7 +128,9 @@ def stationarity(
     # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
     drop = here.value - better.value
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
-    descending &= some((jnp.abs(step) > size / 100) & (size > tol * own))
+    # So does one beyond the last digits, if the values are precise enough to show it.
+    least = jnp.where(drop > 2 * rounding.value, 64 * eps, 1 / 100)
+    descending &= some((jnp.abs(step) > least * size) & (size > tol * own))
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size

@@ -189,6 +189,7 @@ def test_an_objective_of_the_direction_alone_has_minimizers(dtype):
         quotient = ja.minimize(fun, start, (matrix, 0 * vector))
         cosine = ja.minimize(fun, start, (0 * matrix, vector))
 
-        assert quotient.success and cosine.success, start
+        assert quotient.success, start
+        assert cosine.success, start
         assert quotient.fun == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-5)
         assert cosine.fun == pytest.approx(-np.linalg.norm(vector), rel=1e-5)
