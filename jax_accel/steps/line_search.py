@@ -84,12 +84,13 @@ def line_search(
     flatten: float,
     active: Array,
     negligible: Array | bool = False,
+    longest: Scalar = jnp.inf,
 ) -> Searched:
     """Find a sufficient decrease along `direction` that leaves at most `flatten` of the `slope`.
 
     A trial with a non-finite value or gradient is rejected. Only the latest trial is stored, so a
     search that runs out of trials evaluates its best one again. A `negligible` step is judged
-    by its value alone, since its slopes are rounding errors.
+    by its value alone, since its slopes are rounding errors. At the `longest` step any slope will do.
     """
     here, zero = face.here, jnp.zeros_like(slope)
 
@@ -108,7 +109,8 @@ def line_search(
         lower &= ~(blind & (new.t > short) & (new.slope > _OVERSHOOT))
         lower &= new.rise <= -_SUFFICIENT * new.t
         # A slope that no value confirms may be rounding, which leads on for ever.
-        return lower, trial.final | (lower & ((new.slope >= -flatten) | (blind & (new.t > long))))
+        enough = (new.slope >= -flatten) | (blind & (new.t > long)) | (new.t >= longest)
+        return lower, trial.final | (lower & enough)
 
     def go_on(first: _Trial) -> _Trial:
         weights = jnp.abs(here.grad)
@@ -122,7 +124,8 @@ def line_search(
             inside, outside = _between(low, high, tries), _beyond(carry.low, new, tries)
             vanished = ~carry.lower & (point.value == here.value) & (new.slope == -1)
             final = vanished | (count >= _MAX_TRIALS) | (high.t - low.t < 0.01 * low.t)
-            t = jnp.where(final, low.t, jnp.where(high.t < jnp.inf, inside, outside))
+            t = jnp.where(high.t < jnp.inf, inside, jnp.minimum(outside, longest))
+            t = jnp.where(final, low.t, t)
             if isinstance(face, ProxFace):
                 # The objective may be infinite on the boundary alone, so stop just short of it.
                 again = ~point.finite & ~wary
@@ -138,6 +141,7 @@ def line_search(
 
     # The first trial stands outside the loop, so that a step that accepts it pays for no bracket.
     downhill = active & (slope < 0) & jnp.isfinite(slope)
-    first = attempt(zero + downhill, ~downhill, jnp.int32(0), jnp.array(False))
+    t = jnp.where(downhill, jnp.minimum(zero + 1, longest), 0)
+    first = attempt(t, ~downhill, jnp.int32(0), jnp.array(False))
     end = when(~judge(first, zero, zero, jnp.inf)[1], go_on, first)
     return Searched(end.point, end.sample.t, -end.sample.slope, end.number, end.wary)

@@ -14,6 +14,9 @@ from jax_accel.steps.line_search import line_search
 from jax_accel.subproblems.cholesky import cholesky_solve
 from jax_accel.types import Counts, Point
 
+# In multiples of a variable's size, or of 1 if that is smaller.
+_LONGEST_MOVE = 10
+
 
 def newton_step(
     problem: Problem, damping: Array, here: Point, active: Array
@@ -32,7 +35,10 @@ def newton_step(
     negligible = largest(scale * move) < epsilon(scale) ** 0.8 * largest(scale * here.x)
     if isinstance(face, ProxFace):
         move = jnp.where(failed, face.gradient_step, move)
-    found = line_search(objective, face, *face.path(move), 0.25, active, negligible)
+    direction, slope = face.path(move)
+    # A long slope in one variable must not carry the others out to where they have no effect.
+    longest = _LONGEST_MOVE / largest(direction / jnp.maximum(jnp.abs(here.x), 1))
+    found = line_search(objective, face, direction, slope, 0.25, active, negligible, longest)
 
     moved, raised = found.t > 0, 4 * damping
     if isinstance(face, ProxFace):

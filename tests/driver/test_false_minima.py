@@ -193,3 +193,25 @@ def test_an_objective_of_the_direction_alone_has_minimizers(dtype):
         assert cosine.success, start
         assert quotient.fun == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-5)
         assert cosine.fun == pytest.approx(-np.linalg.norm(vector), rel=1e-5)
+
+
+def test_a_long_slope_in_one_variable_does_not_carry_another_onto_a_plateau():
+    def garch(p, returns):
+        base, (shock, memory) = jnp.exp(p[0]), jax.nn.sigmoid(p[1:])
+
+        def advance(variance, value):
+            return base + shock * value**2 + memory * variance, variance
+
+        variances = jax.lax.scan(advance, jnp.var(returns), returns)[1]
+        return jnp.mean(jnp.log(variances) + returns**2 / variances)
+
+    rng, variance, returns = np.random.default_rng(0), 1e-4, []
+    for draw in rng.normal(size=500):
+        returns.append(variance**0.5 * draw)
+        variance = 1e-5 + 0.2 * returns[-1] ** 2 + 0.7 * variance
+
+    for start in rng.normal(size=(30, 3)):
+        result = ja.minimize(garch, np.float32(start), np.float32(returns))
+
+        assert result.success, start
+        np.testing.assert_allclose(jax.nn.sigmoid(result.x[1:]), [0.2, 0.7], atol=0.15)
