@@ -6,13 +6,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, is_drowned, is_scale_invariant, least_curvature
+from jax_accel.driver.flatness import has_outrun, is_drowned, is_scale_invariant
+from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
 from jax_accel.driver.trail import History
 from jax_accel.driver.valley import Valley, follow_valley
-from jax_accel.numerics import epsilon, nonzero, scatter, tiny, value_noise
+from jax_accel.numerics import epsilon, nonzero, tiny, value_noise
 from jax_accel.reductions import every, largest, some, total
 from jax_accel.types import Counts, Point
 
@@ -42,25 +43,9 @@ def look_around(
 ) -> Surroundings:
     start, trail, steps, _, sagged = history
     chart, product, balance, *_ = local
-    here, size, unit, stationary = chart.point, chart.size, newton.unit, newton.holds
-    eps, travel = epsilon(unit), here.x - start.x
-    faint = (balance.scale * unit / eps) ** 2 < start.value - here.value
-    unmodelled = (newton.rounding.unmodelled | faint) & chart.free
-    underflowed = newton.rounding.underflowed & chart.free
-    effort = jnp.where(active & stationary, steps, -1)
-    doubt = least_curvature(product, balance, ~underflowed, travel, unit, effort)
-
-    # A variable without usable curvature is tried along the way it came, or towards the origin.
-    jitter = scatter(unit.size, 201, unit)
-    back = jnp.where(here.x == 0, jitter, jnp.sign(here.x) * unit * jnp.abs(jitter))
-    back = jnp.where(jnp.abs(travel) > size / 64 + eps ** (1 / 3) * unit, travel, back)
-    retrace = jnp.where(unmodelled & ~doubt.negative, back, 0)
-    onwards = newton.step / nonzero(largest(newton.step / unit))
-    first = _unless_zero(doubt.direction + retrace, newton.warped * onwards)
-    first = jnp.where(stationary, first, jnp.where(every(underflowed), retrace, onwards))
-    # A rise in one variable can hide a fall in another, so the most doubtful are also tried alone.
-    second = jnp.where(stationary & select(some(underflowed), underflowed, unmodelled), back, 0)
-    blank = jnp.where(stationary & underflowed, unit, 0)
+    here, size, stationary, rounding = chart.point, chart.size, newton.holds, newton.rounding
+    lines = choose_lines(local, newton, start, jnp.where(active & stationary, steps, -1))
+    doubt, first, second, blank = lines
     noise = Noise(
         newton.noise + stationary * newton.decrement,
         newton.grad_error + stationary * jnp.abs(here.grad),
@@ -77,13 +62,12 @@ def look_around(
     suspect = line.asymptote | creeping
     tail = when(suspect, lambda _: ~is_scale_invariant(chart, first, start, noise), suspect)
 
-    last_digits = total((eps * balance.scale * size) ** 2)
-    error = 4 * newton.rounding.value + value_noise(here.value) + last_digits
+    last_digits = total((epsilon(size) * balance.scale * size) ** 2)
+    error = 4 * rounding.value + value_noise(here.value) + last_digits
     valley = Valley.skipped(here)
     if balance.factor is not None:
         winding = surveyed & stationary & ~(line.lower | line.level | tail)
-        course = _unless_zero(doubt.direction, _unless_zero(second, first))
-        scale = jnp.where(some(doubt.direction != 0) | (second == 0), balance.scale, 0)
+        course, scale = lines.valley(balance.scale)
         valley = when(
             winding, lambda _: follow_valley(chart, product, scale, course, error, winding), valley
         )
@@ -96,18 +80,13 @@ def look_around(
     sagging, steep = fall > error / jnp.where(sagged, 4, 1), fall > 256 * error
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
-    asymptote = tail | has_outrun(newton.rounding, here.value, growth, flat, line.level, stationary)
+    asymptote = tail | has_outrun(rounding, here.value, growth, flat, line.level, stationary)
     refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
     values = jnp.abs(here.value) + jnp.abs(start.value)
-    drowned = is_drowned(newton.rounding, balance.scale, size, unit, values)
+    drowned = is_drowned(rounding, balance.scale, size, newton.unit, values)
+    refuted |= drowned
     counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products)
     best = select(steep, floor, line.best)
-    return Surroundings(
-        line.lower | steep, best, sagging, asymptote, drowned, refuted | drowned, counts
-    )
-
-
-def _unless_zero(direction: Array, otherwise: Array) -> Array:
-    return jnp.where(some(direction != 0), direction, otherwise)
+    return Surroundings(line.lower | steep, best, sagging, asymptote, drowned, refuted, counts)

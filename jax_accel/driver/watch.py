@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.driver.local import DENSE_SIZE
 from jax_accel.driver.rounding import collapse_ratio
 from jax_accel.numerics import epsilon, nonzero, value_noise
 from jax_accel.reductions import every, totals
@@ -16,13 +17,14 @@ class Watch(NamedTuple):
 
     move: Array  # the latest step relative to x
     least_move: Array
-    quiet: Array  # steps in a row with no visible change in value and no new least move
+    least_slope: Array  # the least sum of |gradient| |x|
+    quiet: Array  # steps in a row with no visible change in value, and no new least of these two
     settled: Array
 
     @classmethod
     def start(cls, point: Point) -> "Watch":
         zero = jnp.zeros_like(point.value)
-        return cls(zero, zero + jnp.inf, jnp.int32(0), every(point.grad == 0))
+        return cls(zero, zero + jnp.inf, zero + jnp.inf, jnp.int32(0), every(point.grad == 0))
 
     def after(
         self, old: Point, new: Point, x0: Array, aim: Array, steps: Array, stride: int
@@ -34,13 +36,17 @@ class Watch(NamedTuple):
         move /= nonzero(size + eps * first_size)
         expected_next = move * jnp.minimum(move / self.move, 1) if stride == 1 else move
         unseen = (jnp.abs(new.value - old.value) <= value_noise(old.value)) | (move < eps**0.5)
-        unseen |= size < collapse_ratio(x0) * first_size
-        record = move < self.least_move / 2
-        quiet = jnp.where(unseen & ~record, self.quiet + stride, 0)
+        collapsed = size < collapse_ratio(x0) * first_size
+        unseen |= collapsed
+        shorter = move < self.least_move / 2
+        # Without a formed Hessian an audit is dear, so it also waits for the slope to stop falling.
+        flatter = (x0.size > DENSE_SIZE) & (size < 0.8 * self.least_slope) & ~collapsed
+        quiet = jnp.where(unseen & ~shorter & ~flatter, self.quiet + stride, 0)
         settled = ((aim > 0) & ((move <= aim) | (expected_next <= aim))) | (quiet > 2 + steps // 10)
         settled |= is_overflowing(new.value)
-        least_move = jnp.where(record | ~unseen, move, self.least_move)
-        return Watch(move, least_move, quiet, settled)
+        least_move = jnp.where(shorter | ~unseen, move, self.least_move)
+        least_slope = jnp.where(flatter | ~unseen, size, self.least_slope)
+        return Watch(move, least_move, least_slope, quiet, settled)
 
 
 def is_overflowing(value: Array) -> Array:

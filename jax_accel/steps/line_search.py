@@ -90,7 +90,8 @@ def line_search(
 
     A trial with a non-finite value or gradient is rejected. Only the latest trial is stored, so a
     search that runs out of trials evaluates its best one again. A `negligible` step is judged
-    by its value alone, since its slopes are rounding errors. At the `longest` step any slope will do.
+    by its value alone, since its slopes are rounding errors. At the `longest` step, any slope
+    will do.
     """
     here, zero = face.here, jnp.zeros_like(slope)
 
