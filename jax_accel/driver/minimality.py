@@ -59,6 +59,8 @@ def look_around(
     )
 
     creeping = stationary & ~line.level & trail.creeps_along(first, here, start)
+    # Variables that lose their curvature, as at the minimum of x⁴, also arrive late for no gain.
+    creeping &= some(doubt.direction != 0) | every(second == 0)
     suspect = line.asymptote | creeping
     tail = when(suspect, lambda _: ~is_scale_invariant(chart, first, start, noise), suspect)
 
