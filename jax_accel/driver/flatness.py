@@ -63,10 +63,13 @@ def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Nois
     factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
     shrunk = chart.evaluate((factor - 1) * moving)
     # The shrunken variables keep the rounding errors of the large ones.
-    blur = total((epsilon(factor) / factor * noise.scale * moving) ** 2)
-    slope = jnp.abs(dot(shrunk.grad, factor * moving))
+    curvature, error = total((noise.scale * moving) ** 2), dot(noise.grad, jnp.abs(moving))
+    blur = (epsilon(factor) / factor) ** 2 * curvature
+    blur = jnp.clip((start.value - here.value) / 1000, 0, blur)
     level = jnp.abs(shrunk.value - here.value) <= 2 * noise.value + blur
-    return level & (slope <= 16 * dot(noise.grad, jnp.abs(moving)) + blur)
+    level &= jnp.abs(dot(shrunk.grad, factor * moving)) <= 16 * error + blur
+    # Where the variables have no effect at all, the origin may just lie on the tail as well.
+    return level & (curvature > 64 * error)
 
 
 def is_drowned(rounding: Rounding, scale: Array, size: Array, unit: Array, values: Array) -> Array:

@@ -215,3 +215,13 @@ def test_a_long_slope_in_one_variable_does_not_carry_another_onto_a_plateau():
 
         assert result.success, start
         np.testing.assert_allclose(jax.nn.sigmoid(result.x[1:]), [0.2, 0.7], atol=0.15)
+
+
+@both_dtypes
+def test_a_far_plateau_does_not_pass_for_invariance_under_scaling(dtype):
+    def fun(x, shift):
+        return (jax.nn.sigmoid(x[0] + shift) - 1.2) ** 2 + (x[1] - 1) ** 2
+
+    for shift in dtype([0, 20, 40]):
+        for start in 0, 0.5, 30:
+            assert not ja.minimize(fun, dtype([start, 0]), shift).success, (shift, start)
