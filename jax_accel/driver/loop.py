@@ -165,15 +165,15 @@ class Loop:
             watch = watch._replace(
                 settled=watch.settled | ((steps % _CREEP == 0) & (self._aim > 0))
             )
+        seen = state.iterate if method.evaluates else here
         if best is not None:
-            seen = state.iterate if method.evaluates else here
             best = select(seen.finite & (seen.value < best.value), seen, best)
             state = state._replace(halted=state.halted | ~seen.finite)
             if any(self._recording):
                 if not method.evaluates:
                     shown = shown._replace(value=objective.value(shown.x))
                 shown = select(jnp.isfinite(shown.value), shown, best)
-        trail = current.trail.after(state.iterate if method.evaluates else here, start.x, steps)
+        trail = current.trail.after(seen, start.x, steps)
         return self._recorded(_Run(state, steps, watch, trail, best, current.trace), shown)
 
     def _attempt(

@@ -60,7 +60,7 @@ def stationarity(
     """Judge the chart's point, with at most `limit` products for the Newton step.
 
     Each of the `strikes`, an audit in a row that saw no progress, is evidence that the gradient's
-    rounding error is larger than measured, and doubles the allowance for it.
+    rounding error is larger than measured, and quadruples the allowance for it.
     """
     chart, product, balance, damping, _ = local
     here, size, eps = chart.point, chart.size, epsilon(chart.size)

@@ -72,7 +72,7 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
     def visit(index: Array, carry: _Found) -> _Found:
         best, lowest, level, first_rise = carry
         rung, side = index // 2, index % 2
-        t = multiple(side, rung)
+        t, far = multiple(side, rung), rung > -_LOWEST
         point = chart.evaluate(t * direction)
         rise = point.value - start.value
         # Rounding grows with distance, so a small fall in value counts only if the slopes show it.
@@ -84,17 +84,17 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
         fall += (slope_floor * spread + blur * jnp.abs(t)) * jnp.abs(t)
         fall = jnp.where(rise < -noise * spread / epsilon(noise) ** 0.5, rise, fall)
         # Far out and past a ridge lies another basin, or one where the formula loses its digits.
-        elsewhere = (rung > -_LOWEST) & (first_rise[side] < _RUNGS)
+        elsewhere = far & (first_rise[side] < _RUNGS)
         fall = jnp.where(point.finite & (rise <= noise) & ~elsewhere, fall, jnp.inf)
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
         flat &= ahead / jnp.abs(t) <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
         # Overflow far out says nothing.
-        flat |= ~point.finite & (rung > -_LOWEST)
+        flat |= ~point.finite & far
         risen = jnp.minimum(first_rise, jnp.where(flat, _RUNGS, rung))
         # A rise that is gone again farther out was rounding, in steps too coarse for any nudge.
-        risen = jnp.where(flat & (rise <= noise) & (rung <= -_LOWEST), _RUNGS, risen)
+        risen = jnp.where(flat & (rise <= noise) & ~far, _RUNGS, risen)
         return best, lowest, level, jnp.where(jnp.arange(2) == side, risen, first_rise)
 
     carry = start, jnp.zeros_like(noise), jnp.array(True), jnp.full(2, _RUNGS, jnp.int32)

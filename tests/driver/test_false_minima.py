@@ -84,12 +84,13 @@ def test_a_point_that_is_lowest_on_every_line_is_left_along_a_curve(dtype):
     def peano(x, scale):
         return scale * ((x[1] - x[0] ** 2) * (x[1] - 2 * x[0] ** 2) + x[1] ** 4)
 
+    error = 1e-6 if dtype == np.float64 else 1e-5
     for height in np.linspace(-1, 1, 41):
         for scale in dtype([1, 3e-7]):
             result = ja.minimize(peano, np.array([0, height], dtype), scale)
 
             assert result.success
-            assert result.fun / scale == pytest.approx(-1 / 256, rel=1e-5)
+            assert result.fun / scale == pytest.approx(-1 / 256, rel=error)
 
 
 def test_a_curved_valley_whose_slope_rounding_hides_is_no_success():
