@@ -15,6 +15,7 @@ from jax_accel.types import Point, VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
+_NEAR = 100
 
 
 class Doubt(NamedTuple):
@@ -72,17 +73,6 @@ def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Nois
     return level & (curvature > 64 * error)
 
 
-def is_drowned(rounding: Rounding, scale: Array, size: Array, unit: Array, values: Array) -> Array:
-    """Whether cancellation hides where a variable belongs, as in lgamma(k + y) - lgamma(k), k → ∞.
-
-    A redundant variable's slope is rounding too, but it adds little error to the `values`.
-    """
-    blind = 64 * rounding.grad > scale * (scale * unit)
-    blind |= rounding.unmodelled & (1000 * rounding.value > values)  # its curvature is noise too
-    usual = values + total(jnp.where(blind, 0, scale * size) ** 2)
-    return some(blind) & (values > 0) & (rounding.value > 100 * epsilon(size) * usual)
-
-
 def has_outrun(
     rounding: Rounding, value: Array, growth: Array, flat: Array, level: Array, stationary: Array
 ) -> Array:
@@ -96,5 +86,5 @@ def has_outrun(
     lost |= rounding.underflowed & (growth > jnp.where(faint, _FAR**0.5, _FAR)) & stationary
     lost |= rounding.faded & (growth > _FAR**0.5) & level
     # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.
-    share = total(far * flat**2) / total(flat**2)
-    return some(lost) | (~level & (share > 0.1) & (share < 0.9))
+    traded = jnp.minimum(total(far * flat**2), total((growth < _NEAR) * flat**2))
+    return some(lost) | (~level & (traded > total(flat**2) / 10))

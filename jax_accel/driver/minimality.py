@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, is_drowned, is_scale_invariant
+from jax_accel.driver.flatness import has_outrun, is_scale_invariant
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
+from jax_accel.driver.resolution import is_drowned, is_plunging, is_wedged
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
 from jax_accel.driver.trail import History
@@ -25,7 +26,7 @@ class Surroundings(NamedTuple):
         lower: `best` is a lower point, and worth going to.
         sagging: the floor of a curved valley is lower nearby.
         asymptote: the objective levels off without a minimum.
-        drowned: cancellation hides where some variable belongs.
+        drowned: rounding hides where some variable belongs.
         refuted: for these reasons or another, the point cannot count as a minimiser.
     """
 
@@ -83,12 +84,12 @@ def look_around(
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
     asymptote = tail | has_outrun(rounding, here.value, growth, flat, line.level, stationary)
-    refuted = line.lower | sagging | asymptote | (doubt.negative & line.cramped)
+    asymptote |= stationary & is_wedged(here.value, start, noise.value, growth, flat)
+    drowned = is_drowned(local, newton, start)
+    refuted = line.lower | sagging | asymptote | drowned | is_plunging(local, newton.step)
+    refuted |= doubt.negative & (line.cramped | ~rounding.interior)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
-    values = jnp.abs(here.value) + jnp.abs(start.value)
-    drowned = is_drowned(rounding, balance.scale, size, newton.unit, values)
-    refuted |= drowned
-    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products)
+    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products + 1)
     best = select(steep, floor, line.best)
     return Surroundings(line.lower | steep, best, sagging, asymptote, drowned, refuted, counts)

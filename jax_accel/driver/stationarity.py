@@ -137,6 +137,8 @@ def stationarity(
     # In that sum, the others can hide a variable on a tail, whose slope only fades.
     left = at_edge.grad / here.grad
     within_tol &= ~some((jnp.abs(step) > used * allowed / 2) & (left >= 0) & (left < 1) & ~quiet)
+    # Beside the edge of the objective's domain, a step of any length can still matter to the value.
+    within_tol &= rounding.interior | (decrement <= tol * (abs(here.value) + abs(start.value)))
 
     noise = rounding.value + dot(grad_error, 4 * eps * size + slack)
     # Along a flat direction, the chart's own rounding passes for a slope.
@@ -147,6 +149,9 @@ def stationarity(
     # So does one beyond the last digits, if the values are precise enough to show it.
     least = jnp.where(drop > 2 * rounding.value, 64 * eps, 1 / 100)
     descending &= some((jnp.abs(step) > least * size) & (size > tol * own))
+    # Nudges that reach a singularity pass for noise. Away from it, the fall outlasts the model.
+    fading = (dot(better.grad, step) < -promised / 4) & (drop > promised / 2) & (drop < promised)
+    descending |= fading & (jnp.fmin(at_edge.value, beyond.value) < here.value - promised)
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size

@@ -199,3 +199,20 @@ def test_a_far_plateau_does_not_pass_for_invariance_under_scaling(dtype):
     for shift in dtype([0, 20, 40]):
         for start in 0, 0.5, 30:
             assert not ja.minimize(fun, dtype([start, 0]), shift).success, (shift, start)
+
+
+def test_redundant_columns_in_large_units_are_no_runaway():
+    def squares(w, features, targets):
+        return jnp.sum((features @ w - targets) ** 2)
+
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        features = rng.normal(size=(20, 4)) @ rng.normal(size=(4, 6))
+        targets = rng.normal(size=20) * 10 ** rng.uniform(6, 9)
+        fitted = features @ np.linalg.lstsq(features, targets, rcond=1e-10)[0]
+
+        data = np.float32(features), np.float32(targets)
+        result = ja.minimize(squares, np.zeros(6, np.float32), data)
+
+        assert result.success
+        np.testing.assert_allclose(features @ result.x, fitted, atol=1e-4 * abs(targets).max())
