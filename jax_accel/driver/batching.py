@@ -5,6 +5,7 @@ lane. Other devices need the whole batch to fill them, and a sharded batch must 
 """
 
 from collections.abc import Callable
+from itertools import compress
 from typing import TypeVar
 
 import jax
@@ -18,6 +19,7 @@ T = TypeVar("T")
 
 # In the units of `models.cost`: one gradient of a whole chunk, and the solver's share of a lane.
 _CHUNK_COST, _LANE_COST = 1e6, 200
+_CHUNK_BYTES = 2**22
 _MIN_LANES = 8
 
 
@@ -36,7 +38,9 @@ def in_chunks(fun: Callable[..., T], lanes: int) -> Callable[..., T]:
     @chunked.def_vmap
     def _(size: int, batched: list[bool], *arrays: Array) -> tuple[T, T]:
         mapped = jax.vmap(fun, [0 if flag else None for flag in batched])
-        count = max(-(-size // lanes), 1)
+        own_bytes = sum(x.size * x.dtype.itemsize for x in compress(arrays, batched))
+        cached = max(_CHUNK_BYTES * size // max(own_bytes, 1), _MIN_LANES)
+        count = max(-(-size // min(lanes, cached)), 1)
         width = -(-size // count)
 
         def chunk(start: Array) -> T:

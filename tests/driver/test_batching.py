@@ -22,6 +22,19 @@ def test_chunks_give_what_the_whole_batch_would(size):
     np.testing.assert_array_equal(sums, np.full((2, size), 3))
 
 
+def test_lanes_with_much_data_of_their_own_get_narrower_chunks():
+    def width(lanes, entries, axis):
+        batch = jax.vmap(in_chunks(lambda x, data: x * data.sum(), 64), (0, axis))
+        data = jax.ShapeDtypeStruct((entries,) if axis is None else (lanes, entries), float)
+        *_, loop = (
+            e for e in jax.make_jaxpr(batch)(np.ones(lanes), data).eqns if "length" in e.params
+        )
+        return lanes // loop.params["length"]
+
+    assert width(128, 2**15, None) == 64
+    assert 8 <= width(128, 2**15, 0) <= 16
+
+
 def test_a_solve_in_chunks_has_each_lanes_answer_and_derivative(monkeypatch):
     # The suite has two devices, which turns chunks off.
     monkeypatch.setattr(setup, "lanes_per_chunk", lambda *_: 2)
