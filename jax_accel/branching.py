@@ -39,6 +39,16 @@ def _(size: int, batched: list, condition: Array, new: T, old: T) -> tuple[T, T]
     return jax.vmap(select, axes)(condition, new, old), jax.tree.map(lambda _: True, new)
 
 
+def repeat(count: Array, update: Callable[[Array, T], T], value: T) -> T:
+    """`lax.fori_loop` from 0, with one index for all the lanes of a `vmap`."""
+
+    def body(carry: tuple[Array, T]) -> tuple[Array, T]:
+        index, value = carry
+        return index + 1, _unless_idle(index < count, update(index, value), value)
+
+    return lax.while_loop(lambda c: _in_any_lane(c[0] < count), body, (jnp.int32(0), value))[1]
+
+
 def when(condition: Array, update: Callable[[T], T], value: T) -> T:
     """`update(value)` if `condition` holds, else `value`.
 

@@ -16,6 +16,7 @@ from jax_accel.types import Scalar, VectorMap
 MAX_FACTOR_SIZE = 1024
 SKETCH_RANK = 128
 _REACH = 100
+_FLAT = 30
 
 
 class Curvature(NamedTuple):
@@ -70,16 +71,22 @@ def factored(hessian: Array, floor: Array, precision: float) -> Curvature:
     return Curvature(scale**-2, inverse_factor(factor))
 
 
-def rebalanced(product: VectorMap, diagonal: Array, floor: Array) -> tuple[Array, Array]:
+def rebalanced(
+    product: VectorMap, diagonal: Array, floor: Array, step: Array
+) -> tuple[Array, Array]:
     """A diagonal inverse metric measured from the Hessian, and whether it differs by enough to use.
 
     The measurement is noisy, so it serves only to replace a `diagonal` that has the wrong units.
+    Those are not to blame if the latest `step`, scaled so that s·Hs = 1, would still be flat. That
+    is so with kernel features and a ridge, whose one repeated eigenvalue new units would scatter.
     """
     scale = probed_balance(product, lax.rsqrt(diagonal))
     known = (scale**2 > 0) & (scale**2 < jnp.inf)
     logs = jnp.where(known, -jnp.log(jnp.maximum(scale**2, floor)) - jnp.log(diagonal), 0)
     logs = jnp.where(known, logs, jnp.sum(logs) / jnp.sum(known))
-    return diagonal * jnp.exp(logs), jnp.std(logs) > 1.5
+    measured = diagonal * jnp.exp(logs)
+    flat = jnp.sum((step * lax.rsqrt(measured)) ** 2) > _FLAT
+    return measured, (jnp.std(logs) > 1.5) & ~flat
 
 
 def sketched(product: VectorMap, diagonal: Array, seed: Array, dtype: jnp.dtype) -> Curvature:

@@ -68,6 +68,13 @@ def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
     return pairs.unit * (direction + second @ pairs.steps)
 
 
+def latest(pairs: Pairs) -> tuple[Array, Array]:
+    """The step and the change that were added last."""
+    index = (pairs.added - 1) % len(pairs.steps)
+    step, change = (lax.dynamic_index_in_dim(rows, index, 0, False) for rows in pairs[:2])
+    return step, change
+
+
 def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pairs:
     """Add a pair whose `curvature` is s·y. One without positive curvature takes an inert slot.
 
@@ -82,7 +89,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
 
     index = jnp.arange(memory)
     slot, last = pairs.added % memory, (pairs.added - 1) % memory
-    last_step, last_change = (lax.dynamic_index_in_dim(rows, last, 0, False) for rows in pairs[:2])
+    last_step, last_change = latest(pairs)
     others = pairs.live & (index != slot)
     overlaps = jnp.where(others, pairs.steps @ change, 0)
     forward, backward = jnp.sum(last_change * step), jnp.sum(overlaps, where=index == last)

@@ -5,6 +5,7 @@ gradients and the test for success use the objective as written.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.typing import ArrayLike
 
+from jax_accel.branching import repeat
 from jax_accel.models.cost import TRANSCENDENTAL, equations, shape_of
-from jax_accel.models.objective import Objective
+from jax_accel.models.objective import Objective, apply_to_rows
 
 # A tenth of the rows is sampled, within these bounds.
 _ROWS_PER_VARIABLE = 16, 48
@@ -32,9 +35,10 @@ _ROWWISE = (
     | TRANSCENDENTAL
     | frozenset(
         "abs sign max min sqrt rsqrt square integer_pow eq ne lt le gt ge and or not is_finite "
-        "convert_element_type stop_gradient reduce_max reduce_min copy".split()
+        "convert_element_type stop_gradient copy".split()
     )
 )
+_SHAPE_PARAMETERS = {"broadcast_in_dim": "shape", "reshape": "new_sizes"}
 
 
 def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
@@ -46,9 +50,19 @@ def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
         return None
     for step, group in zip(steps, shapes, strict=True):
         uses = max((shape.count(rows) for shape in group), default=0)
-        if uses > 1 or (uses == 1 and step.primitive.name not in _ROWWISE):
+        if uses > 1 or (uses == 1 and not _is_rowwise(step.primitive.name, group, rows)):
             return None
     return rows
+
+
+def _is_rowwise(name: str, shapes: list[tuple[int, ...]], rows: int) -> bool:
+    """`shapes` are those of the operands, and then of the result."""
+    if name == "reshape":
+        return shapes[0][:1] == shapes[-1][:1] == (rows,)
+    if name in ("reduce_max", "reduce_min"):
+        # A softmax over the rows rests on the few largest, which no sample can stand for.
+        return rows in shapes[-1]
+    return name in _ROWWISE
 
 
 def _sample_size(rows: int, size: int) -> int:
@@ -62,6 +76,7 @@ class ThinnedHessian:
     Attributes:
         dtype: the precision of `v` and of the result.
         rows: the length of the sampled axis, or None if all the data is used.
+        parts: how many samples cover all the rows.
     """
 
     def __init__(self, objective: Objective) -> None:
@@ -73,29 +88,42 @@ class ThinnedHessian:
         )
         self.dtype = objective.like.dtype if self._opaque else np.dtype("float32")
         self.rows = None if self._opaque else _data_rows(self._closed.jaxpr, objective.like.size)
-        if self.rows is not None:
-            # One row from each of many equal runs: safe for sorted and for periodic data.
-            count = _sample_size(self.rows, objective.like.size)
-            edges = np.linspace(0, self.rows, count + 1).astype(int)
-            self._sample = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        self._count = 1 if self.rows is None else _sample_size(self.rows, objective.like.size)
+        self.parts = -(-(self.rows or 1) // self._count)
 
-    def product(self, x: Array, v: Array) -> Array:
+    def product(self, x: Array, v: Array, part: ArrayLike = 0) -> Array:
         if self._opaque:
             return self._exact(x, v)
-        [(result, _)] = self._run(self._closed.jaxpr, self._closed.consts, [(x, False), (v, True)])
+        # One row from each of many equal runs: safe for sorted and for periodic data.
+        edges = np.linspace(0, self.rows or 1, self._count + 1).astype(np.int32)
+        starts, lengths = edges[:-1], np.diff(edges)
+        offsets = np.random.default_rng(0).integers(lengths).astype(np.int32)
+        sample, inputs = starts + (offsets + part) % lengths, [(x, False), (v, True)]
+        [(result, _)] = self._run(self._closed.jaxpr, self._closed.consts, inputs, sample)
         return result.astype(self.dtype)
 
+    def matrix(self, x: Array, parts: Array) -> Array:
+        """The whole Hessian, as the mean over the first `parts` samples."""
+        identity = jnp.eye(x.size, dtype=self.dtype)
+
+        def sampled(part: ArrayLike) -> Array:
+            return apply_to_rows(partial(self.product, x, part=part), identity)
+
+        if self.rows is None:
+            return sampled(0)
+        return repeat(parts, lambda part, mean: mean + sampled(part) / parts, 0 * identity)
+
     def _run(
-        self, jaxpr: Jaxpr, consts: Sequence[Any], inputs: Sequence[tuple[Any, bool]]
+        self, jaxpr: Jaxpr, consts: Sequence[Any], inputs: Sequence[tuple[Any, bool]], sample: Any
     ) -> list[tuple[Any, bool]]:
         """Evaluate `jaxpr`. Each value comes with whether it depends on `v`."""
         known = dict(zip(jaxpr.invars, inputs, strict=True))
         for variable, const in zip(jaxpr.constvars, consts, strict=True):
-            known[variable] = self._sampled(const), False
+            known[variable] = self._sampled(const, sample), False
 
         def read(variable: Any) -> tuple[Any, bool]:
             if isinstance(variable, Literal):
-                return self._sampled(variable.val), False
+                return self._sampled(variable.val, sample), False
             return known[variable]
 
         for step in jaxpr.eqns:
@@ -103,7 +131,7 @@ class ThinnedHessian:
             if step.primitive.name in _CALLS:
                 inner = step.params.get("jaxpr") or step.params["call_jaxpr"]
                 body, closed_over = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
-                results = self._run(body, closed_over, operands)
+                results = self._run(body, closed_over, operands, sample)
             else:
                 tangent = any(depends for _, depends in operands)
                 values = self._apply(step, [value for value, _ in operands], tangent)
@@ -111,11 +139,11 @@ class ThinnedHessian:
             known.update(zip(step.outvars, results, strict=True))
         return [read(variable) for variable in jaxpr.outvars]
 
-    def _sampled(self, value: Any) -> Any:
+    def _sampled(self, value: Any, sample: Any) -> Any:
         shape = jnp.shape(value)
         if self.rows not in shape:
             return value
-        return jnp.take(jnp.asarray(value), self._sample, shape.index(self.rows), mode="clip")
+        return jnp.take(jnp.asarray(value), sample, shape.index(self.rows), mode="clip")
 
     def _apply(self, step: JaxprEqn, operands: list[Any], tangent: bool) -> list[Any]:
         name, params = step.primitive.name, dict(step.params)
@@ -126,13 +154,11 @@ class ThinnedHessian:
                 if params.get("preferred_element_type") == np.float64:
                     params["preferred_element_type"] = self.dtype
             operands = [jnp.asarray(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
-        if self.rows is not None and name == "broadcast_in_dim":
-            params["shape"] = tuple(
-                self._sample.size if length == self.rows else length for length in params["shape"]
-            )
+        if key := _SHAPE_PARAMETERS.get(name):
+            params[key] = tuple(self._count if n == self.rows else n for n in params[key])
         result = step.primitive.bind(*operands, **params)
         if self.rows is not None and name in ("reduce_sum", "dot_general"):
             had_rows = any(self.rows in shape_of(variable) for variable in step.invars)
             if had_rows and self.rows not in shape_of(step.outvars[0]):
-                result = (result * (self.rows / self._sample.size)).astype(result.dtype)
+                result = (result * (self.rows / self._count)).astype(result.dtype)
         return result if step.primitive.multiple_results else [result]

@@ -14,6 +14,7 @@ from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.steps.proximal_newton import TYPICAL_FACTORISATIONS
 
 _MIN_MEMORY, _MAX_MEMORY = 4, 64
+_MEMORY_BESIDE_HESSIAN = 16
 _MEMORY_ENTRIES = 2**21
 _SKETCH_SIZE = 50_000
 # Curvature that costs more steps than this is not worth the room that it takes.
@@ -30,12 +31,14 @@ class Plan(NamedTuple):
         rank: the rows of bought curvature: the size for a Hessian, fewer for a sketch, and 0
             if only a diagonal is bought.
         price: what one purchase costs, in steps.
+        parts: how many purchases, each of a sample, would cover the data.
         stride: the steps between updates of the diagonal metric.
     """
 
     memory: int
     rank: int
     price: float = 2 * BALANCING_PRODUCTS
+    parts: int = 1
     stride: int = 1
 
 
@@ -86,4 +89,9 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     if composite:
         # Secant steps find a face cheaply, and curvature bought before then is wasted.
         price, limit = max(2 * price, _FACE_STEPS), (10 if rank == size else 2) * limit
-    return secant._replace(rank=rank, price=price) if price <= limit else secant
+    if price > limit:
+        return secant
+    if rank == size:
+        # Long before older pairs could help, slow progress would have bought a new Hessian.
+        memory = min(memory, max(round(2 * price), _MEMORY_BESIDE_HESSIAN))
+    return Plan(memory, rank, price, thinned.parts if rank == size else 1, secant.stride)

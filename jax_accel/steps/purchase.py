@@ -8,7 +8,7 @@ from jax import Array
 # The progress, in nats of the predicted decrease, that a purchase is meant to serve, and the steps
 # that this would take with good curvature.
 _HORIZON_NATS, _HORIZON_STEPS = 10, 6
-_MAX_WAIT = 8
+_MAX_WAIT, _REVIEWS_PER_PART = 8, 4
 # Many solves end within a few dozen steps, so curvature that dear waits until it is paid in full.
 _DEAR = 20
 
@@ -31,14 +31,22 @@ def review_period(price: float) -> int:
     return max(round(price * (0.7 if price < _DEAR else 1)), 2)
 
 
-def review(ledger: Ledger, decrease: Array, price: float) -> tuple[Ledger, Array]:
-    """The ledger after a period that ended with the predicted `decrease`, and whether to buy."""
+def review(
+    ledger: Ledger, decrease: Array, steps: Array, price: float, parts: int
+) -> tuple[Ledger, Array]:
+    """The ledger after a period that ended with the predicted `decrease`, and how much to buy.
+
+    The data has `parts`, each at `price`. One can miss the few rows that hold the curvature, so
+    more are bought, and less often, if purchases do not help or the solve takes many `steps`.
+    """
     period = review_period(price)
     rate = jnp.log(ledger.checkpoint / decrease) / period
     rate = jnp.where(rate > 0, rate, 0)
     helped = rate > 1.5 * jnp.maximum(ledger.rate_before, 0.5 / period)
     wait = jnp.where(helped, 1, jnp.minimum(2 * ledger.wait, _MAX_WAIT))
     wait = jnp.where(jnp.isnan(ledger.rate_before), ledger.wait, wait)
-    buy = (rate < _HORIZON_NATS / (price + _HORIZON_STEPS)) & (ledger.waited + 1 >= wait)
+    amount = jnp.minimum(jnp.maximum(wait, 1 + steps // (_REVIEWS_PER_PART * period)), parts)
+    buy = rate < _HORIZON_NATS / (price + _HORIZON_STEPS)
+    buy &= ledger.waited + 1 >= jnp.maximum(wait, amount)
     waited = jnp.where(buy, 0, ledger.waited + 1)
-    return Ledger(decrease, jnp.where(buy, rate, jnp.nan), wait, waited), buy
+    return Ledger(decrease, jnp.where(buy, rate, jnp.nan), wait, waited), buy * amount

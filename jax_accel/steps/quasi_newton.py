@@ -12,8 +12,15 @@ from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.curvature import Curvature, curvature_floor, factored, rebalanced, sketched
 from jax_accel.models.face import Face, ProxFace, face_at
-from jax_accel.models.objective import apply_to_rows
-from jax_accel.models.secant import Pairs, apply_metric, newest, no_pairs, remember, update_diagonal
+from jax_accel.models.secant import (
+    Pairs,
+    apply_metric,
+    latest,
+    newest,
+    no_pairs,
+    remember,
+    update_diagonal,
+)
 from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem, Step, Trial
@@ -169,7 +176,7 @@ def _maintain(
     def buy_diagonal(stock: _Stock) -> _Stock:
         old = stock.metric.curvature
         product = face(stock).restrict(objective.hessian_product(here.x))
-        diagonal, differs = rebalanced(product, old.diagonal, floor(stock))
+        diagonal, differs = rebalanced(product, old.diagonal, floor(stock), latest(state.pairs)[0])
         metric = Metric(
             old._replace(diagonal=jnp.where(differs, diagonal, old.diagonal)),
             stock.metric.bought & ~differs,
@@ -178,11 +185,10 @@ def _maintain(
         counts = stock.counts.plus(Counts(products=BALANCING_PRODUCTS))
         return _Stock(metric, stock.live & ~differs, counts, stock.point)
 
-    def buy_matrix(wanted: Array, stock: _Stock) -> _Stock:
+    def buy_matrix(wanted: Array, parts: Array, stock: _Stock) -> _Stock:
         thinned, live, point = ThinnedHessian(objective), stock.live, stock.point
-        product = partial(thinned.product, here.x)
         if dense:
-            hessian = apply_to_rows(product, jnp.eye(here.x.size, dtype=thinned.dtype))
+            hessian = thinned.matrix(here.x, parts)
             hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
             if composite:
                 point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
@@ -190,7 +196,7 @@ def _maintain(
             counts = counts.plus(Counts(hessians=1))
             live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
         else:
-            diagonal = stock.metric.curvature.diagonal
+            product, diagonal = partial(thinned.product, here.x), stock.metric.curvature.diagonal
             new = sketched(face(stock).restrict(product), diagonal, count, thinned.dtype)
             counts = Counts(products=plan.rank)
         metric, live = select(new.usable, (Metric(new, new.usable, one), live), stock[:2])
@@ -205,11 +211,12 @@ def _maintain(
             metric.curvature, metric.bought & ~fresh, select(fresh, boost, metric.boost)
         )
         stock = _Stock(metric, live & ~fresh, counts, point)
-        reviewed, wanted = review(ledger, state.decrease, plan.price)
+        reviewed, parts = review(ledger, state.decrease, count, plan.price, plan.parts)
+        wanted = reviewing & (parts > 0)
         if not dense:
-            stock = when(reviewing & wanted & (reviewed.rate_before < _CRAWL), buy_diagonal, stock)
+            stock = when(wanted & (reviewed.rate_before < _CRAWL), buy_diagonal, stock)
         if plan.rank:
-            stock = when(reviewing & wanted, partial(buy_matrix, reviewing & wanted), stock)
+            stock = when(wanted, partial(buy_matrix, wanted, wanted * parts), stock)
         return stock, select(reviewing, reviewed, ledger._replace(checkpoint=state.decrease))
 
     stock = _Stock(state.metric, state.pairs.live, Counts().plus(), here if composite else None)

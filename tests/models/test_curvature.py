@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from jax_accel import methods
+from jax_accel import methods, minimize
 from jax_accel.loops.descent import Descent
 from jax_accel.models.balance import probed_balance
 from jax_accel.models.curvature import sketched
@@ -47,15 +47,24 @@ def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
     ("fun", "sampled", "tolerance"),
     [
         (logistic(40_000, 5), True, 0.15),
+        (logistic(40_000, 5, lambda m: jax.nn.log_softmax(m[:, None] * np.arange(3))), True, 0.15),
         (logistic(500, 5), False, 1e-5),
         (logistic(40_000, 5, lambda m: jnp.cumsum(m) / 1e4), False, 1e-4),
+        (logistic(40_000, 5, lambda m: jax.nn.logsumexp(9 * m)), False, 1e-4),
         (
             lambda w: jax.lax.fori_loop(0, 3, lambda _, s: jnp.cosh(s / 9 + w @ w), 0.0),
             False,
             1e-14,
         ),
     ],
-    ids=["tall", "short", "rows interact", "inner loop"],
+    ids=[
+        "tall",
+        "softmax in each row",
+        "short",
+        "rows interact",
+        "softmax over rows",
+        "inner loop",
+    ],
 )
 def test_thinned_hessian_approximates_the_true_one(fun, sampled, tolerance):
     x = jnp.linspace(-0.3, 0.4, 5)
@@ -66,6 +75,45 @@ def test_thinned_hessian_approximates_the_true_one(fun, sampled, tolerance):
     expected = jax.jit(jax.hessian(fun))(x)
     assert (thinned.rows is not None) == sampled
     assert np.linalg.norm(actual - expected, 2) <= tolerance * np.linalg.norm(expected, 2)
+
+
+def test_the_parts_of_the_data_make_up_the_whole_hessian():
+    fun, x = logistic(4096, 5), jnp.linspace(-0.3, 0.4, 5)
+    thinned = ThinnedHessian(Objective(fun, x))
+
+    one, whole = jax.jit(jax.vmap(thinned.matrix, (None, 0)))(x, np.int32([1, thinned.parts]))
+
+    np.testing.assert_allclose(whole, jax.hessian(fun)(x), rtol=1e-4)
+    np.testing.assert_allclose(one, jax.jit(thinned.matrix)(x, np.int32(1)), rtol=1e-5)
+    assert not np.allclose(one, whole, rtol=1e-2)
+
+
+def test_default_finds_curvature_that_a_sample_of_the_rows_misses():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(3000, 60)) @ rng.normal(size=(60, 60))
+    labels = np.sign(features[:, 0] + 0.3 * rng.normal(size=3000))
+
+    def squared_hinge(w, rows):
+        return jnp.mean(jnp.maximum(1 - rows @ w, 0) ** 2) + 1e-5 * w @ w
+
+    result = minimize(squared_hinge, np.zeros(60), labels[:, None] * features, max_steps=300)
+
+    assert result.success
+
+
+def test_a_diagonal_is_measured_for_bad_units_and_not_for_a_small_ridge():
+    rng = np.random.default_rng(0)
+    points = rng.random((900, 1))
+    labels = np.sign(np.sin(8 * points) + rng.normal(size=points.shape) / 5)
+    kernels = labels * np.exp(-200 * (points - np.linspace(0, 1, 300)) ** 2)
+    unscaled = rng.normal(size=kernels.shape) * np.geomspace(1e-3, 1e3, 300)
+
+    def fun(w, rows):
+        return jnp.mean(jax.nn.softplus(-rows @ w)) + 1e-7 * w @ w
+
+    secant = Descent(QuasiNewtonStep(Plan(30, 0)))
+    for rows in kernels, unscaled:
+        assert minimize(fun, np.zeros(300), rows, method=secant, max_steps=600).success
 
 
 def test_sketch_flattens_a_decaying_spectrum():
