@@ -54,34 +54,40 @@ def calls(data):
         row(name, *map(figure, times.values()), f"{times['grad'] / times['jit']:.2f}")
 
 
+BATCHES = (100_000, 16, 2), (4096, 64, 4), (2048, 200, 10), (256, 500, 32), (256, 500, 64)
+
+
+def batch_runs(lanes, rows, size):
+    """Our run and the peer's, on lanes that differ in noise and in the spread of their scales."""
+    rng = np.random.default_rng(0)
+    noise, spread = rng.uniform(0.1, 2, (lanes, 1)), rng.uniform(0, 1, (lanes, 1, 1))
+    features = rng.normal(size=(lanes, rows, size))
+    labels = np.sign(features[..., 0] + noise * rng.normal(size=(lanes, rows)))
+    features *= np.exp(spread * rng.normal(size=(lanes, 1, size)))
+    x0, arrays = jnp.zeros(size), jax.device_put((features, labels))
+
+    def ours(*args):
+        result = ja.minimize(logistic_loss, x0, (*args, 0.01))
+        return jnp.where(result.success, result.x, jnp.nan)
+
+    def peer(*args):
+        solver = optimistix.BFGS(rtol=1e-8, atol=1e-8)
+        return optimistix.minimise(
+            lambda w, a: logistic_loss(w, *a, 0.01), solver, x0, args, max_steps=2000
+        ).value
+
+    return {solve.__name__: partial(jax.jit(jax.vmap(solve)), *arrays) for solve in (ours, peer)}
+
+
 def batches(_):
     """`jit(vmap(...))` of ridge logistic regressions, each solver with its own stopping."""
     header("lanes × rows × variables", "ms", "optimistix BFGS ms", "ratio", "its largest error")
-    rng = np.random.default_rng(0)
-    shapes = (100_000, 16, 2), (4096, 64, 4), (2048, 200, 10), (256, 500, 32), (256, 500, 64)
-    for lanes, rows, size in shapes:
-        # Lanes differ in noise, and in how far the scales of their features spread.
-        noise, spread = rng.uniform(0.1, 2, (lanes, 1)), rng.uniform(0, 1, (lanes, 1, 1))
-        features = rng.normal(size=(lanes, rows, size))
-        labels = np.sign(features[..., 0] + noise * rng.normal(size=(lanes, rows)))
-        features *= np.exp(spread * rng.normal(size=(lanes, 1, size)))
-        x0, arrays = jnp.zeros(size), jax.device_put((features, labels))
-
-        def ours(*args, x0=x0):
-            result = ja.minimize(logistic_loss, x0, (*args, 0.01))
-            return jnp.where(result.success, result.x, jnp.nan)
-
-        def peer(*args, x0=x0):
-            solver = optimistix.BFGS(rtol=1e-8, atol=1e-8)
-            return optimistix.minimise(
-                lambda w, a: logistic_loss(w, *a, 0.01), solver, x0, args, max_steps=2000
-            ).value
-
-        runs = {solve: partial(jax.jit(jax.vmap(solve)), *arrays) for solve in (ours, peer)}
-        error = jnp.max(jnp.abs(runs[ours]() - runs[peer]()))
+    for shape in BATCHES:
+        runs = batch_runs(*shape)
+        error = jnp.max(jnp.abs(runs["ours"]() - runs["peer"]()))
         times = side_by_side(runs, rounds=3)
-        ratio = f"{times[peer] / times[ours]:.2f}"
-        row(f"{lanes} × {rows} × {size}", *map(figure, times.values()), ratio, f"{error:.0e}")
+        ratio = f"{times['peer'] / times['ours']:.2f}"
+        row(" × ".join(map(str, shape)), *map(figure, times.values()), ratio, f"{error:.0e}")
 
 
 def updates(_):

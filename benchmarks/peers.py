@@ -133,6 +133,4 @@ def peers(case, patience):
 
 def lowest_value(case, patience):
     """An optimum that owes nothing to this library."""
-    if on_cpu():
-        return scipy_solver(case, "L-BFGS-B", patience, ftol=0)(-np.inf)[0]
-    return optax_lbfgs(case, 30)(-np.inf)[0]
+    return scipy_solver(case, "L-BFGS-B", patience, ftol=0)(-np.inf)[0]
