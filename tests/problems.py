@@ -6,10 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.optimize
 
 from jax_accel.pairing import resolve
 from jax_accel.protocols import Problem
+
+both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 class Known(NamedTuple):

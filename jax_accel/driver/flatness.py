@@ -15,6 +15,7 @@ from jax_accel.types import Point, VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
 _FAR = 1e6
+# Below this factor, a variable has stayed near its start.
 _NEAR = 100
 
 
@@ -88,3 +89,11 @@ def has_outrun(
     # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.
     traded = jnp.minimum(total(far * flat**2), total((growth < _NEAR) * flat**2))
     return some(lost) | (~level & (traded > total(flat**2) / 10))
+
+
+def is_wedged(noise: Array, growth: Array, flat: Array) -> Array:
+    """Whether a ravine that falls for ever has become so narrow that rounding blurs the value.
+
+    `noise` is relative to the value's scale. The rest is as for `has_outrun`.
+    """
+    return (noise > epsilon(noise) ** 0.4) & some((growth > _FAR / 100) & (flat != 0))

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, is_scale_invariant
+from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
-from jax_accel.driver.resolution import is_drowned, is_plunging, is_wedged
+from jax_accel.driver.resolution import is_drowned, is_plunging
+from jax_accel.driver.rounding import value_scale
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.driver.survey import Noise, Survey, survey_around
 from jax_accel.driver.trail import History
@@ -84,9 +85,9 @@ def look_around(
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
     asymptote = tail | has_outrun(rounding, here.value, growth, flat, line.level, stationary)
-    asymptote |= stationary & is_wedged(here.value, start, noise.value, growth, flat)
+    asymptote |= stationary & is_wedged(noise.value / value_scale(here, start), growth, flat)
     drowned = is_drowned(local, newton, start)
-    refuted = line.lower | sagging | asymptote | drowned | is_plunging(local, newton.step)
+    refuted = line.lower | sagging | asymptote | drowned | is_plunging(local, newton)
     refuted |= doubt.negative & (line.cramped | ~rounding.interior)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)

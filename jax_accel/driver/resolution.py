@@ -4,20 +4,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.driver.local import Local
+from jax_accel.driver.rounding import value_scale
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import dot, largest, some, total
 from jax_accel.types import Point
 
 
-def is_plunging(local: Local, step: Array) -> Array:
-    """Whether the curvature is plainly negative along those entries of `step` that are short.
+def is_plunging(local: Local, newton: Stationarity) -> Array:
+    """Whether the curvature is plainly negative along the short entries of the Newton step.
 
     So it is on the way into a singularity, as of log(x - 1), which no survey can come closer to.
     Where curvature is only rounding, the step is long.
     """
     scale = local.balance.scale
-    short = jnp.where(jnp.abs(step) < epsilon(step) ** 0.5 * local.chart.size, step, 0)
+    short = jnp.where(newton.long, 0, newton.step)
     short /= nonzero(largest(scale * short))
     return 16 * dot(short, local.product(short)) < -total((scale * short) ** 2)
 
@@ -30,7 +31,7 @@ def is_drowned(local: Local, newton: Stationarity, start: Point) -> Array:
     which then find an error larger than the value has ever been.
     """
     here, size, scale = local.chart.point, local.chart.size, local.balance.scale
-    rounding, values = newton.rounding, jnp.abs(here.value) + jnp.abs(start.value)
+    rounding, values = newton.rounding, value_scale(here, start)
     blind = 64 * rounding.grad > scale * (scale * newton.unit)
     blind |= rounding.unmodelled & (1000 * rounding.value > values)  # its curvature is noise too
     usual = values + total(jnp.where(blind, 0, scale * size) ** 2)
@@ -38,12 +39,3 @@ def is_drowned(local: Local, newton: Stationarity, start: Point) -> Array:
     travelled = largest((here.x - start.x) / newton.unit) > 0.01
     narrow = travelled & some(rounding.unmodelled) & (newton.noise > values)
     return (cancelled | narrow) & (values > 0)
-
-
-def is_wedged(value: Array, start: Point, noise: Array, growth: Array, flat: Array) -> Array:
-    """Whether a ravine that falls for ever has become so narrow that rounding blurs the `value`.
-
-    `flat` is the ravine's direction, and `growth` how far each variable has come.
-    """
-    blurred = noise > epsilon(value) ** 0.4 * (jnp.abs(value) + jnp.abs(start.value))
-    return blurred & some((growth > 1e4) & (flat != 0))

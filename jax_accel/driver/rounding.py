@@ -37,7 +37,7 @@ def measure_rounding(
     """Nudge the point, and take as rounding whatever the quadratic model fails to predict."""
     here, size, eps = chart.point, chart.size, epsilon(scale)
     # A variable near zero still needs a nudge that registers beside the data it is added to.
-    natural = jnp.sqrt(jnp.abs(here.value) + jnp.abs(start.value)) / nonzero(scale)
+    natural = jnp.sqrt(value_scale(here, start)) / nonzero(scale)
     needed = (64 * jnp.abs(here.grad) / nonzero(scale) + eps**0.75 * typical(scale * size)) / scale
     needed = jnp.where(scale > 0, needed, jnp.inf)
     needed = jnp.where((scale > 0) & (size > jnp.maximum(jnp.abs(start.x), 1) / 16), 0, needed)
@@ -85,6 +85,11 @@ def measure_rounding(
     return Rounding(
         value, grad, stiffness, failed | underflowed, faded | underflowed, underflowed, interior
     )
+
+
+def value_scale(here: Point, start: Point) -> Array:
+    """How large the objective is, even where its minimum is 0."""
+    return jnp.abs(here.value) + jnp.abs(start.value)
 
 
 def default_tolerance(x: Array) -> float:

@@ -18,6 +18,7 @@ from jax_accel.driver.rounding import (
     collapse_ratio,
     default_tolerance,
     measure_rounding,
+    value_scale,
 )
 from jax_accel.numerics import change, epsilon, nonzero, value_noise
 from jax_accel.reductions import dot, every, largest, some, total, typical
@@ -33,6 +34,7 @@ class Stationarity(NamedTuple):
     Attributes:
         holds: the point is stationary.
         step: the Newton step, cut to `unit`.
+        long: the entries of the step that change more than half of their variable's digits.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
         concave: the step met negative curvature, so its length means nothing.
@@ -44,6 +46,7 @@ class Stationarity(NamedTuple):
 
     holds: Array
     step: Array
+    long: Array
     unit: Array
     helps: Array
     better: Point
@@ -138,7 +141,7 @@ def stationarity(
     left = at_edge.grad / here.grad
     within_tol &= ~some((jnp.abs(step) > used * allowed / 2) & (left >= 0) & (left < 1) & ~quiet)
     # Beside the edge of the objective's domain, a step of any length can still matter to the value.
-    within_tol &= rounding.interior | (decrement <= tol * (abs(here.value) + abs(start.value)))
+    within_tol &= rounding.interior | (decrement <= tol * value_scale(here, start))
 
     noise = rounding.value + dot(grad_error, 4 * eps * size + slack)
     # Along a flat direction, the chart's own rounding passes for a slope.
@@ -173,6 +176,7 @@ def stationarity(
     return Stationarity(
         holds,
         step,
+        long,
         unit,
         helps,
         better,

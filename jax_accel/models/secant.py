@@ -68,11 +68,11 @@ def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
     return pairs.unit * (direction + second @ pairs.steps)
 
 
-def latest(pairs: Pairs) -> tuple[Array, Array]:
-    """The step and the change that were added last."""
+def latest(pairs: Pairs) -> tuple[Array, Array, Array]:
+    """The step and the change that were added last, and their slot."""
     index = (pairs.added - 1) % len(pairs.steps)
     step, change = (lax.dynamic_index_in_dim(rows, index, 0, False) for rows in pairs[:2])
-    return step, change
+    return step, change, index
 
 
 def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pairs:
@@ -88,8 +88,8 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
     change = _stored(change)
 
     index = jnp.arange(memory)
-    slot, last = pairs.added % memory, (pairs.added - 1) % memory
-    last_step, last_change = latest(pairs)
+    slot = pairs.added % memory
+    last_step, last_change, last = latest(pairs)
     others = pairs.live & (index != slot)
     overlaps = jnp.where(others, pairs.steps @ change, 0)
     forward, backward = jnp.sum(last_change * step), jnp.sum(overlaps, where=index == last)

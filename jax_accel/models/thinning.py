@@ -89,16 +89,17 @@ class ThinnedHessian:
         self.dtype = objective.like.dtype if self._opaque else np.dtype("float32")
         self.rows = None if self._opaque else _data_rows(self._closed.jaxpr, objective.like.size)
         self._count = 1 if self.rows is None else _sample_size(self.rows, objective.like.size)
-        self.parts = -(-(self.rows or 1) // self._count)
+        # One row from each of many equal runs: safe for sorted and for periodic data.
+        edges = np.linspace(0, self.rows or 1, self._count + 1).astype(np.int32)
+        self._starts, self._lengths = edges[:-1], np.diff(edges)
+        self._offsets = np.random.default_rng(0).integers(self._lengths).astype(np.int32)
+        self.parts = int(self._lengths.max())
 
     def product(self, x: Array, v: Array, part: ArrayLike = 0) -> Array:
         if self._opaque:
             return self._exact(x, v)
-        # One row from each of many equal runs: safe for sorted and for periodic data.
-        edges = np.linspace(0, self.rows or 1, self._count + 1).astype(np.int32)
-        starts, lengths = edges[:-1], np.diff(edges)
-        offsets = np.random.default_rng(0).integers(lengths).astype(np.int32)
-        sample, inputs = starts + (offsets + part) % lengths, [(x, False), (v, True)]
+        sample = self._starts + (self._offsets + part) % self._lengths
+        inputs = [(x, False), (v, True)]
         [(result, _)] = self._run(self._closed.jaxpr, self._closed.consts, inputs, sample)
         return result.astype(self.dtype)
 

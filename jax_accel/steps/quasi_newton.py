@@ -185,13 +185,15 @@ def _maintain(
         counts = stock.counts.plus(Counts(products=BALANCING_PRODUCTS))
         return _Stock(metric, stock.live & ~differs, counts, stock.point)
 
-    def buy_matrix(wanted: Array, parts: Array, stock: _Stock) -> _Stock:
+    def buy_matrix(parts: Array, stock: _Stock) -> _Stock:
         thinned, live, point = ThinnedHessian(objective), stock.live, stock.point
         if dense:
             hessian = thinned.matrix(here.x, parts)
             hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
             if composite:
-                point, hessian, counts = proximal_newton(problem, here, hessian, precision, wanted)
+                point, hessian, counts = proximal_newton(
+                    problem, here, hessian, precision, parts > 0
+                )
             new = factored(hessian, floor(stock), precision)
             counts = counts.plus(Counts(hessians=1))
             live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
@@ -216,7 +218,7 @@ def _maintain(
         if not dense:
             stock = when(wanted & (reviewed.rate_before < _CRAWL), buy_diagonal, stock)
         if plan.rank:
-            stock = when(wanted, partial(buy_matrix, wanted, wanted * parts), stock)
+            stock = when(wanted, partial(buy_matrix, wanted * parts), stock)
         return stock, select(reviewing, reviewed, ledger._replace(checkpoint=state.decrease))
 
     stock = _Stock(state.metric, state.pairs.live, Counts().plus(), here if composite else None)

@@ -7,8 +7,7 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import Status
-
-both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+from tests.problems import both_dtypes
 
 # The first tail runs on into underflow. Cancellation cuts off the next three.
 MARGIN_LOSSES = {

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import jax_accel as ja
-
-both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+from tests.problems import both_dtypes
 
 # Functions of the distance z from a tilted line. The first four fall without bound towards it.
 WELLS = {
