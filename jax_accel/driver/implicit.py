@@ -183,7 +183,7 @@ def _partial_derivatives(
     """How the value and the gradient at a fixed `x` change as the parameters move."""
 
     def evaluate(moved: dict[int, Array]) -> tuple[Array, Array]:
-        return Objective(lambda x: at(x, moved), x).evaluate(x)[1:]
+        return Objective(lambda x: at(x, moved), x).value_and_grad(x)
 
     if objective.reverse_only:
         # Mixed partial derivatives commute, so reverse mode alone can give both.

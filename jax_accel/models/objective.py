@@ -10,6 +10,7 @@ from jax.extend.core import Jaxpr
 
 from jax_accel.hardware import hardware
 from jax_accel.models.cost import entries_per_row, equations
+from jax_accel.models.short_axes import by_columns
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import largest
 from jax_accel.types import Point, VectorMap
@@ -81,6 +82,7 @@ class Objective:
         self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
         # Inlined `jit` differentiates once, however often the solver evaluates.
         self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
+        self._evaluate = jax.jit(by_columns(self.value_and_grad), inline=True)
 
     def _traces(self, function: Callable[[Array], object]) -> bool:
         try:
@@ -93,13 +95,13 @@ class Objective:
     def forward_only(self) -> bool:
         return not self._traces(self._reverse_gradient)
 
-    def _value_and_grad(self, x: Array) -> tuple[Array, Array]:
+    def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         return _forward_gradient(self.fun, x) if self.forward_only else self._reverse_gradient(x)
 
     @cached_property
     def jaxpr(self) -> Jaxpr:
         """The computation of the value and gradient."""
-        return jax.make_jaxpr(self._value_and_grad)(self.like).jaxpr
+        return jax.make_jaxpr(self.value_and_grad)(self.like).jaxpr
 
     @cached_property
     def reverse_only(self) -> bool:
@@ -113,7 +115,8 @@ class Objective:
         return exact if self._traces(lambda x: exact(self.gradient, x)(x)) else _differences
 
     def evaluate(self, x: Array) -> Point:
-        value, grad = self._value_and_grad(x)
+        """The point at `x`. To differentiate it, use `value_and_grad`."""
+        value, grad = self._evaluate(x)
         return Point(x, self.penalized(value, x), grad)
 
     def value(self, x: Array) -> Array:
@@ -123,7 +126,7 @@ class Objective:
         return value if self._penalty is None else value + self._penalty(x)
 
     def gradient(self, x: Array) -> Array:
-        return self._value_and_grad(x)[1]
+        return self.value_and_grad(x)[1]
 
     def hessian_product(self, x: Array) -> VectorMap:
         return self.linearize(self.gradient, x)
@@ -136,8 +139,9 @@ def apply_to_rows(product: VectorMap, rows: Array) -> Array:
     """`product` of every row, as few block products as memory allows."""
     count = len(rows)
     blocks = min(-(-entries_per_row(product, rows[0]) * count // hardware().block_entries), count)
+    block = by_columns(jax.vmap(product))
     if blocks <= 1:
-        return jax.vmap(product)(rows)
+        return block(rows)
     # Equal blocks compile the product once.
     padded = jnp.pad(rows, ((0, -count % blocks), (0, 0))).reshape(blocks, -1, rows.shape[1])
-    return lax.map(jax.vmap(product), padded).reshape(-1, rows.shape[1])[:count]
+    return lax.map(block, padded).reshape(-1, rows.shape[1])[:count]

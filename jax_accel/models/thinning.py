@@ -4,7 +4,6 @@ Both come from re-evaluating the product's jaxpr. They only ever precondition a 
 gradients and the test for success use the objective as written.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,18 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.typing import ArrayLike
 
 from jax_accel.branching import repeat
-from jax_accel.models.cost import TRANSCENDENTAL, equations, shape_of
+from jax_accel.models.cost import TRANSCENDENTAL, shape_of
+from jax_accel.models.interpreter import bind, interpret, is_opaque, operations
 from jax_accel.models.objective import Objective, apply_to_rows
 
 # A tenth of the rows is sampled, within these bounds.
 _ROWS_PER_VARIABLE = 16, 48
 _MIN_ROWS = 1024
 
-_CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
 # These work in any precision, and treat the rows of their operands alike.
 _UNIFORM = frozenset(
     "add add_any sub mul div neg select_n broadcast_in_dim transpose squeeze reduce_sum "
@@ -43,7 +42,7 @@ _SHAPE_PARAMETERS = {"broadcast_in_dim": "shape", "reshape": "new_sizes"}
 
 def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
     """The length of an axis that can be sampled: a long one, whose entries meet only in sums."""
-    steps = [step for step, _ in equations(jaxpr) if step.primitive.name not in _CALLS]
+    steps = operations(jaxpr)
     shapes = [[shape_of(v) for v in (*step.invars, *step.outvars)] for step in steps]
     rows = max(length for group in shapes for shape in group for length in (*shape, 1))
     if rows < 2 * _sample_size(rows, size):
@@ -82,10 +81,7 @@ class ThinnedHessian:
     def __init__(self, objective: Objective) -> None:
         self._exact = lambda x, v: objective.hessian_product(x)(v)
         self._closed = jax.make_jaxpr(self._exact)(objective.like, objective.like)
-        self._opaque = any(
-            step.primitive.name not in _CALLS and list(jaxprs_in_params(step.params))
-            for step, _ in equations(self._closed.jaxpr)
-        )
+        self._opaque = is_opaque(self._closed.jaxpr)
         self.dtype = objective.like.dtype if self._opaque else np.dtype("float32")
         self.rows = None if self._opaque else _data_rows(self._closed.jaxpr, objective.like.size)
         self._count = 1 if self.rows is None else _sample_size(self.rows, objective.like.size)
@@ -99,8 +95,12 @@ class ThinnedHessian:
         if self._opaque:
             return self._exact(x, v)
         sample = self._starts + (self._offsets + part) % self._lengths
-        inputs = [(x, False), (v, True)]
-        [(result, _)] = self._run(self._closed.jaxpr, self._closed.consts, inputs, sample)
+        [(result, _)] = interpret(
+            self._closed,
+            [(x, False), (v, True)],
+            lambda value: (self._sampled(value, sample), False),
+            self._apply,
+        )
         return result.astype(self.dtype)
 
     def matrix(self, x: Array, parts: Array) -> Array:
@@ -114,39 +114,15 @@ class ThinnedHessian:
             return sampled(0)
         return repeat(parts, lambda part, mean: mean + sampled(part) / parts, 0 * identity)
 
-    def _run(
-        self, jaxpr: Jaxpr, consts: Sequence[Any], inputs: Sequence[tuple[Any, bool]], sample: Any
-    ) -> list[tuple[Any, bool]]:
-        """Evaluate `jaxpr`. Each value comes with whether it depends on `v`."""
-        known = dict(zip(jaxpr.invars, inputs, strict=True))
-        for variable, const in zip(jaxpr.constvars, consts, strict=True):
-            known[variable] = self._sampled(const, sample), False
-
-        def read(variable: Any) -> tuple[Any, bool]:
-            if isinstance(variable, Literal):
-                return self._sampled(variable.val, sample), False
-            return known[variable]
-
-        for step in jaxpr.eqns:
-            operands = [read(variable) for variable in step.invars]
-            if step.primitive.name in _CALLS:
-                inner = step.params.get("jaxpr") or step.params["call_jaxpr"]
-                body, closed_over = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
-                results = self._run(body, closed_over, operands, sample)
-            else:
-                tangent = any(depends for _, depends in operands)
-                values = self._apply(step, [value for value, _ in operands], tangent)
-                results = [(value, tangent) for value in values]
-            known.update(zip(step.outvars, results, strict=True))
-        return [read(variable) for variable in jaxpr.outvars]
-
     def _sampled(self, value: Any, sample: Any) -> Any:
         shape = jnp.shape(value)
         if self.rows not in shape:
             return value
         return jnp.take(jnp.asarray(value), sample, shape.index(self.rows), mode="clip")
 
-    def _apply(self, step: JaxprEqn, operands: list[Any], tangent: bool) -> list[Any]:
+    def _apply(self, step: JaxprEqn, inputs: list[tuple[Any, bool]]) -> list[tuple[Any, bool]]:
+        """Each value comes with whether it depends on `v`."""
+        operands, tangent = [x for x, _ in inputs], any(depends for _, depends in inputs)
         name, params = step.primitive.name, dict(step.params)
         dtypes = [getattr(variable.aval, "dtype", None) for variable in step.invars]
         if tangent:
@@ -157,9 +133,9 @@ class ThinnedHessian:
             operands = [jnp.asarray(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
         if key := _SHAPE_PARAMETERS.get(name):
             params[key] = tuple(self._count if n == self.rows else n for n in params[key])
-        result = step.primitive.bind(*operands, **params)
+        results = bind(step, operands, params)
         if self.rows is not None and name in ("reduce_sum", "dot_general"):
             had_rows = any(self.rows in shape_of(variable) for variable in step.invars)
             if had_rows and self.rows not in shape_of(step.outvars[0]):
-                result = (result * (self.rows / self._count)).astype(result.dtype)
-        return result if step.primitive.multiple_results else [result]
+                results = [(x * (self.rows / self._count)).astype(x.dtype) for x in results]
+        return [(result, tangent) for result in results]

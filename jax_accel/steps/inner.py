@@ -24,13 +24,13 @@ class Model(Objective):
     def __init__(
         self, geometry: Geometry, here: Point, hessian: Array | VectorMap, weight: Scalar = 0.0
     ) -> None:
-        super().__init__(lambda x: self._value_and_grad(x)[0], here.x, geometry.penalty)  # type: ignore[arg-type]
+        super().__init__(lambda x: self.value_and_grad(x)[0], here.x, geometry.penalty)  # type: ignore[arg-type]
         self.geometry, self.here, self._weight = geometry, here, weight
         self._product = hessian if callable(hessian) else hessian.__matmul__
         self._matrix = None if callable(hessian) else hessian
         self._level = here.value - geometry.penalty(here.x)
 
-    def _value_and_grad(self, x: Array) -> tuple[Array, Array]:
+    def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         step = x - self.here.x
         curved, pull = self._product(step), regularizer_gradient(step, self._weight, 3)
         rise = (self.here.grad + curved / 2 + pull / 3) @ step

@@ -1,0 +1,52 @@
+"""Evaluates a jaxpr again, with a rule of one's own for each equation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from jax_accel.models.cost import equations
+
+T = TypeVar("T")
+
+_CALLS = frozenset(["jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"])
+
+
+def operations(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """The equations at any depth, apart from calls."""
+    return [step for step, _ in equations(jaxpr) if step.primitive.name not in _CALLS]
+
+
+def is_opaque(jaxpr: Jaxpr) -> bool:
+    """Whether it holds a loop, a branch or the like, which `interpret` cannot enter."""
+    return any(list(jaxprs_in_params(step.params)) for step in operations(jaxpr))
+
+
+def interpret(
+    closed: Any,
+    inputs: Sequence[T],
+    constant: Callable[[Any], T],
+    apply: Callable[[JaxprEqn, list[T]], Sequence[T]],
+) -> list[T]:
+    """The outputs of a jaxpr. Calls are inlined, and so lose any custom derivative."""
+    jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+    known.update(zip(jaxpr.constvars, map(constant, consts), strict=True))
+
+    def read(variable: Any) -> T:
+        return constant(variable.val) if isinstance(variable, Literal) else known[variable]
+
+    for step in jaxpr.eqns:
+        operands = list(map(read, step.invars))
+        if step.primitive.name in _CALLS:
+            inner = step.params.get("jaxpr") or step.params["call_jaxpr"]
+            results: Sequence[T] = interpret(inner, operands, constant, apply)
+        else:
+            results = apply(step, operands)
+        known.update(zip(step.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def bind(step: JaxprEqn, operands: Sequence[Any], params: dict[str, Any]) -> list[Any]:
+    result = step.primitive.bind(*operands, **params)
+    return result if step.primitive.multiple_results else [result]
