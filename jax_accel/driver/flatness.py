@@ -83,7 +83,7 @@ def has_outrun(
     without curvature, in balanced units, and `level` says that the objective is constant along it.
     """
     far, faint = growth > _FAR, (value != 0) & (jnp.abs(value) < tiny(value) ** 0.5)
-    lost = rounding.unmodelled & (epsilon(growth) * growth > 1)
+    lost = rounding.faded & (epsilon(growth) * growth > 1)
     lost |= rounding.underflowed & (growth > jnp.where(faint, _FAR**0.5, _FAR)) & stationary
     lost |= rounding.faded & (growth > _FAR**0.5) & level
     # A curved valley, as in x (1 - y) = c with x → ∞, trades far variables against near ones.

@@ -60,9 +60,9 @@ def look_around(
         Survey.skipped(here),
     )
 
-    creeping = stationary & ~line.level & trail.creeps_along(first, here, start)
+    crept = stationary & ~line.level & trail.creeps_along(first, here, start)
     # Variables that lose their curvature, as at the minimum of x⁴, also arrive late for no gain.
-    creeping &= some(doubt.direction != 0) | every(second == 0)
+    creeping = crept & (some(doubt.direction != 0) | every(second == 0))
     suspect = line.asymptote | creeping
     tail = when(suspect, lambda _: ~is_scale_invariant(chart, first, start, noise), suspect)
 
@@ -80,8 +80,8 @@ def look_around(
     ratio = largest(balance.scale * floor.x) / (largest(balance.scale * size) + tiny(size))
     fall, error = valley.beneath - floor.value, error * jnp.clip(ratio, 1, 1000)
     # A slight fall only refutes the point: to follow it would lead on to where rounding hides it.
-    # The method may drift there too, so once one has been seen, less evidence will do.
-    sagging, steep = fall > error / jnp.where(sagged, 4, 1), fall > 256 * error
+    # The method may drift there too, so after an earlier fall or a creep, less evidence will do.
+    sagging, steep = fall > error / jnp.where(sagged | crept, 4, 1), fall > 256 * error
 
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
     asymptote = tail | has_outrun(rounding, here.value, growth, flat, line.level, stationary)

@@ -1,7 +1,7 @@
 """Cheap, approximate Hessian-vector products: in float32, and on a sample of the data's rows.
 
 Both come from re-evaluating the product's jaxpr. They only ever precondition a step. Values,
-gradients and the test for success use the objective as written.
+gradients and the test for success use all the data, in its own precision.
 """
 
 from functools import partial

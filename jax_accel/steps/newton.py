@@ -7,7 +7,7 @@ from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import dense_balance
 from jax_accel.models.curvature import curvature_floor, damped_hessian
 from jax_accel.models.face import Face, ProxFace, safe_sizes
-from jax_accel.numerics import epsilon, finite_or_zero
+from jax_accel.numerics import epsilon, finite_or_zero, value_noise
 from jax_accel.protocols import Problem, Trial
 from jax_accel.reductions import largest
 from jax_accel.steps.line_search import line_search
@@ -32,12 +32,17 @@ def newton_step(
     damping = jnp.maximum(jnp.abs(damping), 4 * epsilon(damping))
     scale, factor, damping = damped_hessian(hessian, curvature_floor(face), damping, retry)
     move = -cholesky_solve(factor, face.grad / scale) / scale
-    negligible = largest(scale * move) < epsilon(scale) ** 0.8 * largest(scale * here.x)
+    eps, length, size = epsilon(scale), largest(scale * move), largest(scale * here.x)
+    negligible = length < eps**0.8 * size
     if isinstance(face, ProxFace):
         move = jnp.where(failed, face.gradient_step, move)
     direction, slope = face.path(move)
     # A long slope in one variable must not carry the others out to where they have no effect.
     longest = _LONGEST_MOVE / largest(direction / jnp.maximum(jnp.abs(here.x), 1))
+    # Nor must the gradient's rounding error, along a direction without curvature. Each such step
+    # would make the next one longer, so they are cut short, and damped more unless the value falls.
+    aimless = -slope < length * jnp.minimum(64 * eps * size, 16 * damping * length)
+    longest = jnp.where(aimless, jnp.minimum(longest, size / length / 4), longest)
     found = line_search(objective, face, direction, slope, 0.25, active, negligible, longest)
 
     moved, raised = found.t > 0, 4 * damping
@@ -46,5 +51,7 @@ def newton_step(
         # gradient step, which can always leave a wrong face.
         raised = jnp.where(moved, jnp.maximum(raised, jnp.sqrt(damping / found.t) / 100), -1e-3)
         moved |= ~failed
+    aimless &= here.value - found.point.value <= value_noise(here.value)
+    eased = jnp.where(aimless, jnp.minimum(64 * damping, eps**0.5), damping / 8)
     trial = Trial(found.point, found.point.grad, Counts(found.trials, hessians=1), moved)
-    return trial, jnp.where(found.t < 0.25, jnp.minimum(raised, 1), damping / 8)
+    return trial, jnp.where(found.t < 0.25, jnp.minimum(raised, 1), eased)

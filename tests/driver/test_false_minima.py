@@ -208,10 +208,12 @@ def test_redundant_columns_in_large_units_are_no_runaway():
     for _ in range(200):
         features = rng.normal(size=(20, 4)) @ rng.normal(size=(4, 6))
         targets = rng.normal(size=20) * 10 ** rng.uniform(6, 9)
-        fitted = features @ np.linalg.lstsq(features, targets, rcond=1e-10)[0]
+        shortest = np.linalg.lstsq(features, targets, rcond=1e-10)[0]
+        fitted = features @ shortest
 
         data = np.float32(features), np.float32(targets)
         result = ja.minimize(squares, np.zeros(6, np.float32), data)
 
         assert result.success
         np.testing.assert_allclose(features @ result.x, fitted, atol=1e-4 * abs(targets).max())
+        assert abs(result.x).max() < 20 * abs(shortest).max()

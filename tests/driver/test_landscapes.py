@@ -137,4 +137,4 @@ def test_rounding_does_not_throw_a_solve_far_along_an_invariant_direction(dtype)
         result, x = solve("shift invariant", (0, 0), 2, dtype, **disguise)
 
         assert result.success, disguise
-        assert np.abs(x).max() < 100, disguise
+        assert np.abs(x).max() < 1, disguise

@@ -1,0 +1,46 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jax_accel.models.interpreter import operations
+from jax_accel.models.short_axes import by_columns
+
+pytestmark = [
+    pytest.mark.parametrize("backend", ["cpu"], indirect=True),
+    pytest.mark.usefixtures("backend"),
+]
+
+
+def test_reductions_agree_with_numpy():
+    @given(st.data(), st.lists(st.integers(1, 12), min_size=1, max_size=3))
+    def check(data, shape):
+        axes = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1)))
+        name = data.draw(st.sampled_from(["sum", "max", "min"]))
+        x = np.random.default_rng(0).normal(size=shape)
+        x.flat[0] = data.draw(st.sampled_from([0, np.nan, np.inf]))
+
+        actual = jax.jit(by_columns(lambda x: getattr(jnp, name)(x, axes)))(x)
+
+        np.testing.assert_allclose(actual, getattr(np, name)(x, axes), atol=1e-13, strict=True)
+
+    check()
+
+
+def test_a_gradient_keeps_its_custom_rule_and_loses_its_short_reductions():
+    doubled = jax.custom_jvp(lambda x: x)
+    doubled.defjvps(lambda tangent, *_: 2 * tangent)
+    points = np.random.default_rng(0).normal(size=(50, 3))
+
+    def fun(x):
+        return jnp.sum(jax.nn.logsumexp(doubled(x) - points, axis=1))
+
+    gradient, x = by_columns(jax.grad(fun)), jnp.arange(3.0)
+
+    np.testing.assert_allclose(jax.jit(gradient)(x), 2 * jax.nn.softmax(x - points).sum(0))
+    steps = operations(jax.make_jaxpr(gradient)(x).jaxpr)
+    reduced = {step.invars[0].aval.shape for step in steps if "reduce" in step.primitive.name}
+    assert (50,) in reduced
+    assert (50, 3) not in reduced
