@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.sharding import AxisType
 
 from jax_accel.models.cost import equations
 
@@ -18,8 +19,18 @@ def operations(jaxpr: Jaxpr) -> list[JaxprEqn]:
 
 
 def is_opaque(jaxpr: Jaxpr) -> bool:
-    """Whether it holds a loop, a branch or the like, which `interpret` cannot enter."""
-    return any(list(jaxprs_in_params(step.params)) for step in operations(jaxpr))
+    """Whether it holds what `interpret` cannot enter: a loop, a branch or an explicit mesh."""
+    return any(_has_body(step) or _is_explicit(step) for step in operations(jaxpr))
+
+
+def _has_body(step: JaxprEqn) -> bool:
+    # The jaxpr of a scatter only says how two numbers combine.
+    return not step.primitive.name.startswith("scatter") and any(jaxprs_in_params(step.params))
+
+
+def _is_explicit(step: JaxprEqn) -> bool:
+    shardings = (getattr(variable.aval, "sharding", None) for variable in step.outvars)
+    return any(s is not None and AxisType.Explicit in s.mesh.axis_types for s in shardings)
 
 
 def interpret(

@@ -37,7 +37,7 @@ _ROWWISE = (
         "convert_element_type stop_gradient copy".split()
     )
 )
-_SHAPE_PARAMETERS = {"broadcast_in_dim": "shape", "reshape": "new_sizes"}
+_SHAPE_PARAMETERS = {"broadcast_in_dim": "shape", "reshape": "new_sizes", "gather": "slice_sizes"}
 
 
 def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
@@ -49,13 +49,19 @@ def _data_rows(jaxpr: Jaxpr, size: int) -> int | None:
         return None
     for step, group in zip(steps, shapes, strict=True):
         uses = max((shape.count(rows) for shape in group), default=0)
-        if uses > 1 or (uses == 1 and not _is_rowwise(step.primitive.name, group, rows)):
+        if uses > 1 or (uses == 1 and not _is_rowwise(step, group, rows)):
             return None
     return rows
 
 
-def _is_rowwise(name: str, shapes: list[tuple[int, ...]], rows: int) -> bool:
+def _is_rowwise(step: JaxprEqn, shapes: list[tuple[int, ...]], rows: int) -> bool:
     """`shapes` are those of the operands, and then of the result."""
+    name = step.primitive.name
+    if name in ("gather", "scatter-add"):
+        # Each row may pick among its own entries, as a label does.
+        axes = step.params["dimension_numbers"]
+        indexed = axes.start_index_map if name == "gather" else axes.scatter_dims_to_operand_dims
+        return rows in shapes[0] and rows in shapes[2] and shapes[0].index(rows) not in indexed
     if name == "reshape":
         return shapes[0][:1] == shapes[-1][:1] == (rows,)
     if name in ("reduce_max", "reduce_min"):

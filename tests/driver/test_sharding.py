@@ -38,6 +38,25 @@ def test_sharded_parameters_and_data_are_solved_and_stay_sharded(kind):
     np.testing.assert_allclose(result.x["w"], np.linalg.lstsq(features, np.ones(16))[0], atol=1e-12)
 
 
+def test_a_hessian_is_bought_on_an_explicit_mesh():
+    mesh = jax.make_mesh((2,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    rng = np.random.default_rng(0)
+    features, best = (
+        rng.normal(size=(4000, 30)) @ rng.normal(size=(30, 30)),
+        rng.normal(size=(30, 3)),
+    )
+
+    def fun(w, features):
+        return jnp.mean(jnp.sqrt(1 + jnp.sum((features @ (w - best)) ** 2, axis=1)))
+
+    sharded = jax.device_put(features, NamedSharding(mesh, P("d")))
+    result = ja.minimize(fun, np.zeros((30, 3)), sharded)
+
+    assert result.success
+    assert result.counts.hessians > 1
+    np.testing.assert_allclose(result.x, best, atol=1e-9)
+
+
 def test_sharded_data_is_never_gathered():
     mesh = jax.make_mesh((2,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
     features = jax.ShapeDtypeStruct((5002, 70), float, sharding=NamedSharding(mesh, P("d")))

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import scipy.linalg
 
@@ -22,6 +23,14 @@ from tests.problems import states
 def logistic(rows, columns, mix=lambda margins: margins):
     features = np.random.default_rng(0).normal(size=(rows, columns)) + 0.3
     return lambda w: jnp.mean(jax.nn.softplus(mix(features @ w))) + 1e-3 * w @ w
+
+
+LABELS = np.random.default_rng(0).integers(5, size=40_000)
+
+
+def own_entries(margins):
+    logits = margins[:, None] * np.arange(5)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, LABELS)
 
 
 def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
@@ -48,6 +57,9 @@ def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
     [
         (logistic(40_000, 5), True, 0.15),
         (logistic(40_000, 5, lambda m: jax.nn.log_softmax(m[:, None] * np.arange(3))), True, 0.15),
+        (logistic(40_000, 5, own_entries), True, 0.15),
+        (lambda w: jnp.mean(jnp.cosh(w[LABELS] - w[LABELS[::-1] % 2])), False, 1e-4),
+        (logistic(40_000, 5, lambda m: m[LABELS]), False, 1e-4),
         (logistic(500, 5), False, 1e-5),
         (logistic(40_000, 5, lambda m: jnp.cumsum(m) / 1e4), False, 1e-4),
         (logistic(40_000, 5, lambda m: jax.nn.logsumexp(9 * m)), False, 1e-4),
@@ -60,6 +72,9 @@ def test_pairs_give_the_bfgs_matrix_of_the_newest_pairs():
     ids=[
         "tall",
         "softmax in each row",
+        "labels",
+        "table",
+        "other rows",
         "short",
         "rows interact",
         "softmax over rows",
