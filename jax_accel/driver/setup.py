@@ -132,13 +132,17 @@ class Setup:
 
 
 def with_setup(
-    action: Callable[[Setup], tuple[list[Array], T]],
+    action: Callable[..., tuple[list[Array], T]],
     start: list[Array],
     data: list[Array],
     start_skeleton: Skeleton,
     skeleton: Skeleton,
+    *state: PyTree,
 ) -> tuple[list[Array], T]:
-    """Trace `action`, which returns arrays to be sharded like `start`, and anything else."""
+    """Trace `action(setup, *state)`, which returns arrays to be sharded like `start`, and more.
+
+    On an explicit mesh, `action` can use only the arrays that reach it in these ways.
+    """
     mesh = ExplicitMesh((start, data))
     start_specs, data_specs = mesh.specs(start), mesh.specs(data)
 
@@ -151,13 +155,13 @@ def with_setup(
             raise TypeError("With has_aux=True the objective must return a pair (value, aux).")
         return check_scalar(output[0]), output[1]
 
-    def act(start: list[Array], arrays: list[Array]) -> tuple[list[Array], T]:
+    def act(start: list[Array], arrays: list[Array], *state: PyTree) -> tuple[list[Array], T]:
         call = mesh.explicit(user_call, (start_specs, data_specs))
         request = skeleton.fill(arrays)
-        return action(Setup(lambda x: call(x, arrays), start, start_skeleton, request))
+        return action(Setup(lambda x: call(x, arrays), start, start_skeleton, request), *state)
 
     with full_precision():
-        return mesh.automatic(act, (start_specs, REPLICATED))(start, data)
+        return mesh.automatic(act, (start_specs, REPLICATED))(start, data, *state)
 
 
 def _is_variable(leaf: Any) -> bool:

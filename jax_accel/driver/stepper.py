@@ -108,7 +108,7 @@ class Stepper:
 def _advance(
     start: list[Array], data: list[Array], carry: Carry | None, steps: Array, *skeletons: Skeleton
 ) -> tuple[list[Array], Carry]:
-    def advance(setup: Setup) -> tuple[list[Array], Carry]:
+    def advance(setup: Setup, carry: Carry | None, steps: Array) -> tuple[list[Array], Carry]:
         def action(loop: Loop) -> Carry:
             if carry is None:
                 return loop.begin(setup.x0)
@@ -122,11 +122,11 @@ def _advance(
         state = state._replace(iterate=state.iterate._replace(value=value))
         return setup.arrays(x), new._replace(run=new.run._replace(state=state))
 
-    return with_setup(advance, start, data, *skeletons)
+    return with_setup(advance, start, data, *skeletons, carry, steps)
 
 
 @partial(jax.jit, static_argnums=(3, 4))
 def _result(
     start: list[Array], data: list[Array], carry: Carry, *skeletons: Skeleton
 ) -> tuple[list[Array], Result]:
-    return with_setup(lambda setup: setup.result(carry.outcome()), start, data, *skeletons)
+    return with_setup(Setup.result, start, data, *skeletons, carry.outcome())

@@ -20,7 +20,7 @@ def operations(jaxpr: Jaxpr) -> list[JaxprEqn]:
 
 def is_opaque(jaxpr: Jaxpr) -> bool:
     """Whether it holds what `interpret` cannot enter: a loop, a branch or an explicit mesh."""
-    return any(_has_body(step) or _is_explicit(step) for step in operations(jaxpr))
+    return any(map(_has_body, operations(jaxpr))) or has_explicit_mesh(jaxpr)
 
 
 def _has_body(step: JaxprEqn) -> bool:
@@ -28,8 +28,9 @@ def _has_body(step: JaxprEqn) -> bool:
     return not step.primitive.name.startswith("scatter") and any(jaxprs_in_params(step.params))
 
 
-def _is_explicit(step: JaxprEqn) -> bool:
-    shardings = (getattr(variable.aval, "sharding", None) for variable in step.outvars)
+def has_explicit_mesh(jaxpr: Jaxpr) -> bool:
+    results = (variable for step in operations(jaxpr) for variable in step.outvars)
+    shardings = (getattr(variable.aval, "sharding", None) for variable in results)
     return any(s is not None and AxisType.Explicit in s.mesh.axis_types for s in shardings)
 
 

@@ -10,6 +10,7 @@ from jax.extend.core import Jaxpr
 
 from jax_accel.hardware import hardware
 from jax_accel.models.cost import entries_per_row, equations
+from jax_accel.models.interpreter import has_explicit_mesh
 from jax_accel.models.short_axes import by_columns
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import largest
@@ -112,7 +113,12 @@ class Objective:
     def linearize(self) -> Linearizer:
         """`linearize(field, x)` is the derivative at `x` of the gradient or of one like it."""
         exact = _reverse if self.reverse_only else _forward
-        return exact if self._traces(lambda x: exact(self.gradient, x)(x)) else _differences
+        if not self._traces(lambda x: exact(self.gradient, x)(x)):
+            return _differences
+        if has_explicit_mesh(self.jaxpr):
+            # What a linearisation stores belongs to that mesh, and `vmap` cannot pass it to a loop.
+            return lambda field, x: lambda v: exact(field, x)(v)
+        return exact
 
     def evaluate(self, x: Array) -> Point:
         """The point at `x`. To differentiate it, use `value_and_grad`."""

@@ -57,6 +57,26 @@ def test_a_hessian_is_bought_on_an_explicit_mesh():
     np.testing.assert_allclose(result.x, best, atol=1e-9)
 
 
+def test_batches_and_steps_by_hand_trace_on_an_explicit_mesh():
+    mesh = jax.make_mesh((2,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    features = jax.ShapeDtypeStruct((400, 100), float, sharding=NamedSharding(mesh, P("d")))
+    start = np.zeros((100, 3))
+
+    def fun(w, features, ridge):
+        return jnp.mean(jnp.cosh(features @ w - 1)) + ridge * jnp.sum(w**2)
+
+    def batch(features):
+        return jax.vmap(lambda ridge: ja.minimize(fun, start, (features, ridge)).x)(jnp.ones(2))
+
+    def by_hand(features):
+        stepper = ja.Stepper(fun, (features, 1.0))
+        return stepper.result(stepper.step(stepper.init(start))).x
+
+    with jax.set_mesh(mesh):
+        assert jax.eval_shape(batch, features).shape == (2, 100, 3)
+        assert jax.eval_shape(by_hand, features).shape == (100, 3)
+
+
 def test_sharded_data_is_never_gathered():
     mesh = jax.make_mesh((2,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
     features = jax.ShapeDtypeStruct((5002, 70), float, sharding=NamedSharding(mesh, P("d")))
