@@ -117,7 +117,8 @@ class Objective:
             return _differences
         if has_explicit_mesh(self.jaxpr):
             # What a linearisation stores belongs to that mesh, and `vmap` cannot pass it to a loop.
-            return lambda field, x: lambda v: exact(field, x)(v)
+            # Adding `x` gives a vector that all lanes share the sharding of those lanes.
+            return lambda field, x: lambda v: exact(field, x)(v + 0 * x)
         return exact
 
     def evaluate(self, x: Array) -> Point:

@@ -65,15 +65,17 @@ def test_batches_and_steps_by_hand_trace_on_an_explicit_mesh():
     def fun(w, features, ridge):
         return jnp.mean(jnp.cosh(features @ w - 1)) + ridge * jnp.sum(w**2)
 
-    def batch(features):
-        return jax.vmap(lambda ridge: ja.minimize(fun, start, (features, ridge)).x)(jnp.ones(2))
+    def batch(features, ridges):
+        return jax.vmap(lambda ridge: ja.minimize(fun, start, (features, ridge)).x)(ridges)
 
     def by_hand(features):
         stepper = ja.Stepper(fun, (features, 1.0))
         return stepper.result(stepper.step(stepper.init(start))).x
 
     with jax.set_mesh(mesh):
-        assert jax.eval_shape(batch, features).shape == (2, 100, 3)
+        assert jax.eval_shape(batch, features, np.ones(2)).shape == (2, 100, 3)
+        ridges = jax.device_put(np.ones(2), P("d"))
+        assert jax.eval_shape(batch, np.ones((400, 100)), ridges).sharding.spec[0] == "d"
         assert jax.eval_shape(by_hand, features).shape == (100, 3)
 
 
