@@ -1,6 +1,6 @@
 """Evaluates a jaxpr again, with a rule of one's own for each equation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
@@ -18,9 +18,10 @@ def operations(jaxpr: Jaxpr) -> list[JaxprEqn]:
     return [step for step, _ in equations(jaxpr) if step.primitive.name not in _CALLS]
 
 
-def is_opaque(jaxpr: Jaxpr) -> bool:
+def is_opaque(jaxpr: Jaxpr, apart_from: Collection[str] = ()) -> bool:
     """Whether it holds what `interpret` cannot enter: a loop, a branch or an explicit mesh."""
-    return any(map(_has_body, operations(jaxpr))) or has_explicit_mesh(jaxpr)
+    steps = (step for step in operations(jaxpr) if step.primitive.name not in apart_from)
+    return any(map(_has_body, steps)) or has_explicit_mesh(jaxpr)
 
 
 def _has_body(step: JaxprEqn) -> bool:

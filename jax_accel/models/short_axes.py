@@ -26,6 +26,7 @@ _REDUCTIONS: dict[str, tuple[Callable, Callable]] = {
 }
 # The longest last axis that is split, if it is reduced and if it is kept.
 _REDUCED, _KEPT = 10, 4
+_LEFT_WHOLE = "cond", "while", "scan", "custom_linear_solve"
 
 
 def by_columns(fun: Callable[[Array], T]) -> Callable[[Array], T]:
@@ -36,7 +37,7 @@ def by_columns(fun: Callable[[Array], T]) -> Callable[[Array], T]:
         steps = operations(closed.jaxpr)
         # A sharded axis must not be sliced.
         whole = on_cpu() and jax.sharding.get_abstract_mesh().empty
-        if whole and any(map(_is_short, steps)) and not is_opaque(closed.jaxpr):
+        if whole and any(map(_is_short, steps)) and not is_opaque(closed.jaxpr, _LEFT_WHOLE):
             outputs = interpret(closed, [x], lambda value: value, _apply)
         else:
             outputs = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)

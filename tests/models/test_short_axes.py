@@ -44,3 +44,20 @@ def test_a_gradient_keeps_its_custom_rule_and_loses_its_short_reductions():
     reduced = {step.invars[0].aval.shape for step in steps if "reduce" in step.primitive.name}
     assert (50,) in reduced
     assert (50, 3) not in reduced
+
+
+def test_loops_branches_and_solves_are_left_whole():
+    points = np.random.default_rng(0).normal(size=(20, 3))
+
+    def fun(x):
+        kernel = jnp.exp(-jnp.sum(((points[:, None] - points) * x) ** 2, axis=-1))
+        weights = jnp.linalg.solve(kernel + jnp.eye(20), points[:, 0])
+        total = jax.lax.scan(lambda s, w: (s / 2 + w, None), 0.0, weights)[0]
+        return jax.lax.cond(x[0] > 0, jnp.sin, jnp.cos, total)
+
+    gradient, x = by_columns(jax.grad(fun)), jnp.ones(3)
+
+    np.testing.assert_allclose(jax.jit(gradient)(x), jax.jit(jax.grad(fun))(x), rtol=1e-10)
+    steps = operations(jax.make_jaxpr(gradient)(x).jaxpr)
+    summed = {step.invars[0].aval.shape for step in steps if step.primitive.name == "reduce_sum"}
+    assert (20, 20, 3) not in summed
