@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jax_accel.hardware import on_cpu
-from jax_accel.models.cost import shape_of
-from jax_accel.models.interpreter import bind, interpret, is_opaque, operations
+from jax_accel.models.cost import equations, shape_of
+from jax_accel.models.interpreter import bind, interpret, is_opaque
 
 T = TypeVar("T")
 
@@ -34,16 +34,25 @@ def by_columns(fun: Callable[[Array], T]) -> Callable[[Array], T]:
 
     def run(x: Array) -> T:
         closed, shapes = jax.make_jaxpr(fun, return_shape=True)(x)
-        steps = operations(closed.jaxpr)
-        # A sharded axis must not be sliced.
-        whole = on_cpu() and jax.sharding.get_abstract_mesh().empty
-        if whole and any(map(_is_short, steps)) and not is_opaque(closed.jaxpr, _LEFT_WHOLE):
+        if _gains(closed.jaxpr):
             outputs = interpret(closed, [x], lambda value: value, _apply)
         else:
             outputs = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     return run
+
+
+def _gains(jaxpr: Jaxpr) -> bool:
+    steps = [step for step, _ in equations(jaxpr)]
+    # A sharded axis must not be sliced, and a `jax.checkpoint` that is inlined saves no memory.
+    return (
+        on_cpu()
+        and jax.sharding.get_abstract_mesh().empty
+        and any(map(_is_short, steps))
+        and not any(step.primitive.name == "remat2" for step in steps)
+        and not is_opaque(jaxpr, _LEFT_WHOLE)
+    )
 
 
 def _is_short(step: JaxprEqn) -> bool:

@@ -61,3 +61,9 @@ def test_loops_branches_and_solves_are_left_whole():
     steps = operations(jax.make_jaxpr(gradient)(x).jaxpr)
     summed = {step.invars[0].aval.shape for step in steps if step.primitive.name == "reduce_sum"}
     assert (20, 20, 3) not in summed
+
+
+def test_a_checkpoint_is_kept():
+    gradient, x = jax.grad(jax.checkpoint(lambda x: jnp.sin(x).sum(1).prod())), jnp.ones((20, 3))
+
+    assert str(jax.make_jaxpr(by_columns(gradient))(x)) == str(jax.make_jaxpr(gradient)(x))
