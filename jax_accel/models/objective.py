@@ -117,7 +117,7 @@ class Objective:
             return _differences
         if has_explicit_mesh(self.jaxpr):
             # What a linearisation stores belongs to that mesh, and `vmap` cannot pass it to a loop.
-            # Adding `x` gives a vector that all lanes share the sharding of those lanes.
+            # If the lanes are sharded, adding `0 * x` shards a `v` that they have in common.
             return lambda field, x: lambda v: exact(field, x)(v + 0 * x)
         return exact
 

@@ -8,6 +8,7 @@ import pytest
 
 from jax_accel import Status
 from tests.driver.landscapes import LANDSCAPES, SOLVABLE, UNBOUNDED, solve
+from tests.problems import both_dtypes
 
 # Newton steps and a dense audit; secant steps and a dense audit; no matrix at all.
 SETTINGS = [(2, np.float32), (2, np.float64), (40, np.float32), (600, np.float64)]
@@ -87,7 +88,7 @@ def test_a_kink_returns_the_best_point_and_a_plateau_is_no_success():
     assert not plateau.success or plateau.fun == -1
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@both_dtypes
 def test_no_steps_are_wasted_at_the_floor(dtype):
     assert solve("quadratic", (1, 1), 2, dtype)[0].num_steps == 0
     assert solve("quadratic", (0, 0), 2, dtype)[0].num_steps <= 3
@@ -128,7 +129,7 @@ def test_one_variable_among_many_is_not_left_at_an_inflection(size, dtype, seed)
     assert result.success == np.allclose(x[0], -1, atol=1e-3)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@both_dtypes
 def test_rounding_does_not_throw_a_solve_far_along_an_invariant_direction(dtype):
     rng = np.random.default_rng(0)
     for _ in range(400):

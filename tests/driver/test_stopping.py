@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import jax_accel as ja
 from jax_accel import Status
 from tests.driver.landscapes import LANDSCAPES
-from tests.problems import worst_case
+from tests.problems import both_dtypes, worst_case
 
 
 @jax.jit
@@ -142,7 +142,7 @@ def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
     assert np.abs(jax.grad(transport)(result.x)).max() < 1e-14
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@both_dtypes
 def test_a_ravine_that_narrows_for_ever_is_no_success(dtype):
     def beale(x):
         return jnp.sum(

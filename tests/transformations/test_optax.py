@@ -9,7 +9,7 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import methods
-from tests.problems import worst_case
+from tests.problems import both_dtypes, worst_case
 
 
 def train(optimizer, fun, params, steps, **extra):
@@ -104,7 +104,7 @@ def test_restart_converges_linearly():
     assert error(True) < 1e-11 < 1e-7 < error(False)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@both_dtypes
 def test_mirror_descent_stays_on_the_simplex_and_meets_the_entropy_bound(dtype):
     target, k = np.array([0.8, 0.5, -1], dtype), np.arange(1, 201)
 
