@@ -250,7 +250,7 @@ def _symplectic(
         return state, (state[0], state[2])
 
     dual, usable = _launch(setting, scaling, times[0], velocity)
-    usable &= setting.objective.evaluate(setting.x).finite
+    usable &= setting.objective.is_finite_at(setting.x)
     start = setting.x, dual, setting.geometry.to_primal(dual)
     x, mirror = lax.scan(advance, start, (times[:-1], times[1:]))[1]
     ordered = is_increasing(_clock(scaling, times))

@@ -35,7 +35,7 @@ class _Potential(Geometry):
             return layout.pack(jax.tree.map(lambda p, x: p.astype(x.dtype), inside, like))
         levels = jnp.array([0, 1, 0.5 / layout.size, -1], layout.dtype)
         candidates = levels[:, None] * jnp.ones(layout.size, layout.dtype)
-        finite = lax.map(lambda x: self._packed(layout).evaluate(x).finite, candidates)
+        finite = lax.map(self._packed(layout).is_finite_at, candidates)
         return candidates[jnp.argmax(finite)]
 
     def to_primal(self, w: PyTree) -> PyTree:
@@ -52,7 +52,7 @@ class _Potential(Geometry):
     def repair(self, x: PyTree) -> PyTree:
         layout = Layout(x)
         vector = layout.pack(x)
-        usable = self._packed(layout).evaluate(vector).finite
+        usable = self._packed(layout).is_finite_at(vector)
         return layout.restore(select(usable, vector, self._interior_point(layout, x)))
 
 

@@ -11,7 +11,7 @@ from jax.extend.core import Jaxpr
 from jax_accel.hardware import hardware
 from jax_accel.models.cost import entries_per_row, equations
 from jax_accel.models.interpreter import has_explicit_mesh
-from jax_accel.models.short_axes import by_columns
+from jax_accel.models.rewriting import rewritten
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import largest
 from jax_accel.types import Point, VectorMap
@@ -83,7 +83,7 @@ class Objective:
         self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
         # Inlined `jit` differentiates once, however often the solver evaluates.
         self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
-        self._evaluate = jax.jit(by_columns(self.value_and_grad), inline=True)
+        self._evaluate = jax.jit(rewritten(self.value_and_grad), inline=True)
 
     def _traces(self, function: Callable[[Array], object]) -> bool:
         try:
@@ -126,6 +126,9 @@ class Objective:
         value, grad = self._evaluate(x)
         return Point(x, self.penalized(value, x), grad)
 
+    def is_finite_at(self, x: Array) -> Array:
+        return Point(x, *self.value_and_grad(x)).finite
+
     def value(self, x: Array) -> Array:
         return self.penalized(self.fun(x), x)
 
@@ -139,14 +142,15 @@ class Objective:
         return self.linearize(self.gradient, x)
 
     def hessian(self, x: Array) -> Array:
-        return apply_to_rows(self.hessian_product(x), jnp.eye(x.size, dtype=x.dtype))
+        identity = jnp.eye(x.size, dtype=x.dtype)
+        return rewritten(lambda x: apply_to_rows(self.hessian_product(x), identity))(x)
 
 
 def apply_to_rows(product: VectorMap, rows: Array) -> Array:
     """`product` of every row, as few block products as memory allows."""
     count = len(rows)
     blocks = min(-(-entries_per_row(product, rows[0]) * count // hardware().block_entries), count)
-    block = by_columns(jax.vmap(product))
+    block = rewritten(jax.vmap(product))
     if blocks <= 1:
         return block(rows)
     # Equal blocks compile the product once.

@@ -6,18 +6,12 @@ columns one by one is several times faster, and changes only the order of the ad
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
-from jax_accel.hardware import on_cpu
-from jax_accel.models.cost import equations, shape_of
-from jax_accel.models.interpreter import bind, interpret, is_opaque
-
-T = TypeVar("T")
+from jax_accel.models.cost import shape_of
 
 _REDUCTIONS: dict[str, tuple[Callable, Callable]] = {
     "reduce_sum": (jnp.sum, lax.add),
@@ -26,36 +20,9 @@ _REDUCTIONS: dict[str, tuple[Callable, Callable]] = {
 }
 # The longest last axis that is split, if it is reduced and if it is kept.
 _REDUCED, _KEPT = 10, 4
-_LEFT_WHOLE = "cond", "while", "scan", "custom_linear_solve"
 
 
-def by_columns(fun: Callable[[Array], T]) -> Callable[[Array], T]:
-    """`fun`, for its value alone: the result must not be differentiated."""
-
-    def run(x: Array) -> T:
-        closed, shapes = jax.make_jaxpr(fun, return_shape=True)(x)
-        if _gains(closed.jaxpr):
-            outputs = interpret(closed, [x], lambda value: value, _apply)
-        else:
-            outputs = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
-
-    return run
-
-
-def _gains(jaxpr: Jaxpr) -> bool:
-    steps = [step for step, _ in equations(jaxpr)]
-    # A sharded axis must not be sliced, and a `jax.checkpoint` that is inlined saves no memory.
-    return (
-        on_cpu()
-        and jax.sharding.get_abstract_mesh().empty
-        and any(map(_is_short, steps))
-        and not any(step.primitive.name == "remat2" for step in steps)
-        and not is_opaque(jaxpr, _LEFT_WHOLE)
-    )
-
-
-def _is_short(step: JaxprEqn) -> bool:
+def is_short_reduction(step: JaxprEqn) -> bool:
     if step.primitive.name not in _REDUCTIONS or len(shape := shape_of(step.invars[0])) < 2:
         return False
     floating = jnp.issubdtype(step.invars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
@@ -64,11 +31,9 @@ def _is_short(step: JaxprEqn) -> bool:
     )
 
 
-def _apply(step: JaxprEqn, operands: list[Any]) -> list[Any]:
-    if not _is_short(step):
-        return bind(step, operands, step.params)
-    (whole, pair), columns = _REDUCTIONS[step.primitive.name], jnp.unstack(operands[0], axis=-1)
+def by_columns(step: JaxprEqn, x: Array) -> Array:
+    (whole, pair), columns = _REDUCTIONS[step.primitive.name], jnp.unstack(x, axis=-1)
     others = [axis for axis in step.params["axes"] if axis < columns[0].ndim]
     if len(others) < len(step.params["axes"]):
-        return [whole(functools.reduce(pair, columns), others)]
-    return [jnp.stack([whole(column, others) for column in columns], axis=-1)]
+        return whole(functools.reduce(pair, columns), others)
+    return jnp.stack([whole(column, others) for column in columns], axis=-1)
