@@ -11,7 +11,8 @@ import optax
 from sklearn import datasets, metrics
 
 import jax_accel as ja
-from benchmarks.problems import correlated, logistic_file, logistic_loss, picture
+from benchmarks.cases import correlated, picture
+from benchmarks.problems import logistic_file, logistic_loss
 from jax_accel.geometry import Box, Burg, Projected, Simplex, Spectraplex
 
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_accel as ja
-from benchmarks.problems import Case, cases
+from benchmarks.cases import Case
+from benchmarks.problems import cases
 from benchmarks.speed import GAP
 from benchmarks.timing import command_line, figure, header, once, row
 

@@ -1,9 +1,8 @@
 """The problems of the speed benchmark. Each is seeded and has one minimum that all solvers find."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +11,8 @@ import optax
 from jax.experimental import sparse
 from sklearn import datasets, metrics
 
-
-class Case(NamedTuple):
-    fun: Callable[..., jax.Array]
-    x0: np.ndarray
-    args: tuple[Any, ...] = ()
+from benchmarks.cases import Case, correlated, picture, slopes_squared
+from benchmarks.held_out import HELD_OUT
 
 
 def logistic_loss(w, features, labels, ridge):
@@ -32,17 +28,6 @@ def logistic(features, labels, ridge=None):
 def logistic_file(name: str, data: Path):
     with np.load(data / f"{name}.npz") as file:
         return logistic(file["X"].astype(float), file["y"])
-
-
-def correlated(rng, rows, columns, correlation):
-    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
-    return rng.normal(size=(rows, columns)) @ np.linalg.cholesky(correlation**lags).T
-
-
-def picture(rng, side, noise):
-    u, v = np.meshgrid(*2 * [np.linspace(-1, 1, side)])
-    clean = (u**2 + v**2 < 0.4) + 0.5 * (np.abs(u - 0.3) + np.abs(v) < 0.5) + 0.2 * u
-    return clean + noise * rng.normal(size=clean.shape)
 
 
 def cancer_unscaled(rng):
@@ -154,10 +139,6 @@ def matrix_completion(rng):
     return Case(fun, rng.normal(size=2500) / 10, (ratings, 1.0 * (rng.random((300, 200)) < 0.2)))
 
 
-def slopes_squared(u):
-    return (u[1:, :-1] - u[:-1, :-1]) ** 2 + (u[:-1, 1:] - u[:-1, :-1]) ** 2
-
-
 def total_variation(rng, scale=1):
     def fun(x, noisy):
         u = x.reshape(noisy.shape)
@@ -182,29 +163,6 @@ def robust_smoothing(size, rng):
 
     signal = np.sin(np.arange(size) / 50) + rng.standard_t(3, size=size) / 2
     return Case(fun, np.zeros(size), (signal,))
-
-
-FILES = ("a9a", "mushrooms", "german_numer")
-
-# The default method was developed against these and the data files.
-TUNED = {
-    "cancer_unscaled": cancer_unscaled,
-    "fourier_features": fourier_features,
-    "sparse_logistic": sparse_logistic,
-    "multinomial_digits": multinomial_digits,
-    "log_sum_exp": log_sum_exp,
-    "poisson": poisson,
-    "cox_survival": cox_survival,
-    "easy_least_squares": easy_least_squares,
-    "rosenbrock_2": partial(rosenbrock, 2),
-    "rosenbrock_100": partial(rosenbrock, 100),
-    "peak_fit": peak_fit,
-    "gaussian_process": gaussian_process,
-    "matrix_completion": matrix_completion,
-    "total_variation": total_variation,
-    "minimal_surface": minimal_surface,
-    "robust_smoothing": partial(robust_smoothing, 1_000_000),
-}
 
 
 def negative_binomial(rng):
@@ -316,21 +274,54 @@ def pendulum_control(rng):
     return Case(fun, np.zeros(200), (np.repeat(rng.uniform(-1, 1, 5), 40),))
 
 
-# These were first run after the default method's constants were fixed.
-HELD_OUT = {
-    build.__name__: build
-    for build in (
-        negative_binomial,
-        huber_regression,
-        kernel_machine,
-        deblurring,
-        paired_comparisons,
-        optimal_transport,
-        gaussian_mixture,
-        hanging_chain,
-        item_response,
-        pendulum_control,
-    )
+def garch(rng):
+    def fun(p, returns):
+        floor, (reaction, memory) = jnp.exp(p[0]), jax.nn.sigmoid(p[1:3])
+
+        def advance(variance, shock):
+            following = floor + reaction * shock**2 + memory * variance
+            return following, jnp.log(variance) + shock**2 / variance
+
+        return jnp.mean(jax.lax.scan(advance, jnp.var(returns), returns - p[3])[1])
+
+    variance, returns = 1, rng.normal(size=3000)
+    for day in range(3000):
+        returns[day] *= np.sqrt(variance)
+        variance = 0.05 + 0.1 * returns[day] ** 2 + 0.85 * variance
+    return Case(fun, np.array([-1.0, -1, 0, 0]), (returns,))
+
+
+FILES = ("a9a", "mushrooms", "german_numer")
+
+# The default method was developed against these and the data files.
+TUNED = {
+    "cancer_unscaled": cancer_unscaled,
+    "fourier_features": fourier_features,
+    "sparse_logistic": sparse_logistic,
+    "multinomial_digits": multinomial_digits,
+    "log_sum_exp": log_sum_exp,
+    "poisson": poisson,
+    "cox_survival": cox_survival,
+    "easy_least_squares": easy_least_squares,
+    "rosenbrock_2": partial(rosenbrock, 2),
+    "rosenbrock_100": partial(rosenbrock, 100),
+    "peak_fit": peak_fit,
+    "gaussian_process": gaussian_process,
+    "matrix_completion": matrix_completion,
+    "total_variation": total_variation,
+    "minimal_surface": minimal_surface,
+    "robust_smoothing": partial(robust_smoothing, 1_000_000),
+    "negative_binomial": negative_binomial,
+    "huber_regression": huber_regression,
+    "kernel_machine": kernel_machine,
+    "deblurring": deblurring,
+    "paired_comparisons": paired_comparisons,
+    "optimal_transport": optimal_transport,
+    "gaussian_mixture": gaussian_mixture,
+    "hanging_chain": hanging_chain,
+    "item_response": item_response,
+    "pendulum_control": pendulum_control,
+    "garch": garch,
 }
 
 

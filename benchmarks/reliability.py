@@ -11,8 +11,8 @@ import scipy.optimize
 
 import jax_accel as ja
 from benchmarks import mgh, nist
+from benchmarks.cases import Case
 from benchmarks.peers import optax_lbfgs, optimistix_solver
-from benchmarks.problems import Case
 from benchmarks.timing import command_line, header, row
 
 MAX_STEPS = 5000

@@ -8,8 +8,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import jax_accel as ja
+from benchmarks.held_out import HELD_OUT
 from benchmarks.peers import PATIENCE_SECONDS, lowest_value, optax_lbfgs, peers
-from benchmarks.problems import HELD_OUT, cases
+from benchmarks.problems import cases
 from benchmarks.timing import command_line, figure, header, once, row, side_by_side
 
 GAP, FLOAT32_GAP = 1e-9, 1e-4

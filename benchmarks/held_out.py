@@ -1,0 +1,204 @@
+"""Problems that were written after the default method was tuned, and have not informed it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import sparse
+from jax.scipy import special, stats
+
+from benchmarks.cases import Case, correlated, picture, slopes_squared
+
+
+def probit_regression(rng):
+    def fun(w, features, signs):
+        return -jnp.mean(special.log_ndtr(signs * (features @ w)))
+
+    features = correlated(rng, 6000, 80, 0.8)
+    scores = features @ rng.normal(size=80) / 6 + rng.normal(size=6000)
+    return Case(fun, np.zeros(80), (features, np.sign(scores)))
+
+
+def weibull_survival(rng):
+    def fun(p, features, log_times, events):
+        z = (log_times - p[1] - features @ p[2:]) * jnp.exp(-p[0])
+        return jnp.mean(jnp.exp(z) - events * (z - p[0]))
+
+    features = correlated(rng, 15_000, 25, 0.4) * rng.lognormal(0, 0.7, 25)
+    lives = np.exp(1 + features @ rng.normal(size=25) / 10) * rng.weibull(1.5, 15_000)
+    ends = rng.exponential(6, 15_000)
+    log_times = np.log(np.minimum(lives, ends))
+    return Case(fun, np.zeros(27), (features, log_times, 1.0 * (lives < ends)))
+
+
+def beta_regression(rng):
+    def fun(p, features, shares):
+        means, precision = jax.nn.sigmoid(features @ p[1:]), jnp.exp(p[0])
+        return -jnp.mean(stats.beta.logpdf(shares, means * precision, (1 - means) * precision))
+
+    features = correlated(rng, 3000, 15, 0.6)
+    means = 1 / (1 + np.exp(-features @ rng.normal(size=15) / 6))
+    return Case(fun, np.zeros(16), (features, rng.beta(20 * means, 20 * (1 - means))))
+
+
+def quantile_regression(rng):
+    def fun(w, features, targets):
+        errors = targets - features @ w
+        return jnp.mean(0.9 * errors + 0.05 * jax.nn.softplus(-errors / 0.05))
+
+    features = np.column_stack([np.ones(8000), rng.lognormal(0, 0.5, (8000, 59))])
+    targets = features @ rng.normal(size=60) / 5 + features[:, 1] * rng.normal(size=8000)
+    return Case(fun, np.zeros(60), (features, targets))
+
+
+def sequence_labelling(rng):
+    def fun(w, features, labels):
+        scores, moves = features @ w[:100].reshape(20, 5), w[100:].reshape(5, 5)
+
+        def advance(paths, score):
+            return jax.nn.logsumexp(paths[:, :, None] + moves, axis=1) + score, None
+
+        everything = jax.nn.logsumexp(jax.lax.scan(advance, scores[0], scores[1:])[0], axis=1)
+        seen = jnp.sum(scores * labels) + jnp.sum((labels[:-1] @ moves) * labels[1:])
+        return jnp.sum(everything) - seen + w @ w / 2
+
+    labels = np.eye(5)[np.cumsum(rng.choice(3, (20, 200), p=[0.7, 0.2, 0.1]), axis=0) % 5]
+    features = labels @ rng.normal(size=(5, 20)) / 3 + rng.normal(size=(20, 200, 20))
+    return Case(fun, np.zeros(125), (features, labels))
+
+
+def tomography(rng):
+    def fun(x, rays, counts):
+        depths = rays @ x
+        edges = jnp.sum(jnp.sqrt(slopes_squared(x.reshape(64, 64)) + 1e-2))
+        return jnp.sum(1000 * jnp.exp(-depths) + counts * depths) + edges
+
+    starts, ends = rng.uniform(0, 64, (2, 3000, 1, 2))
+    pixels = (starts + np.linspace(0, 1, 40)[:, None] * (ends - starts)).astype(int) @ [64, 1]
+    indices = np.stack([np.repeat(np.arange(3000), 40), pixels.ravel()], axis=1)
+    rays = sparse.BCOO((np.full(len(indices), 0.025), indices), shape=(3000, 4096))
+    counts = rng.poisson(1000 * np.exp(-picture(rng, 64, 0).ravel()[pixels].mean(1)))
+    return Case(fun, np.zeros(4096), (rays, 1.0 * counts))
+
+
+def latent_intensity(rng):
+    def fun(v, root, counts):
+        log_rates = root @ v
+        return jnp.sum(jnp.exp(log_rates) - counts * log_rates) + v @ v / 2
+
+    sites = rng.random((1200, 2))
+    root = np.linalg.cholesky(np.exp(-5 * np.linalg.norm(sites[:, None] - sites, axis=-1)))
+    counts = rng.poisson(np.exp(1 + root @ rng.normal(size=1200)))
+    return Case(fun, np.zeros(1200), (root, 1.0 * counts))
+
+
+def sensor_positions(rng):
+    def fun(x, anchors, neighbours, ranges):
+        places = jnp.concatenate([anchors, x.reshape(-1, 2)])
+        distances = jnp.linalg.norm(places[:, None] - places[neighbours], axis=-1)
+        return jnp.sum((distances - ranges) ** 2)
+
+    places = rng.random((420, 2))
+    distances = np.linalg.norm(places[:, None] - places, axis=-1)
+    neighbours, ranges = np.argsort(distances)[:, 1:16], np.sort(distances)[:, 1:16]
+    start = places[20:] + rng.normal(size=(400, 2)) / 300
+    ranges *= rng.normal(1, 0.01, ranges.shape)
+    return Case(fun, start.ravel(), (places[:20], neighbours, ranges))
+
+
+def student_covariance(rng):
+    def fun(p, samples):
+        root = jnp.diag(jnp.exp(p[10:20])).at[np.triu_indices(10, 1)].set(p[20:])
+        distances = jnp.sum(((samples - p[:10]) @ root) ** 2, axis=1)
+        return 7 * jnp.mean(jnp.log1p(distances / 4)) - jnp.sum(p[10:20])
+
+    samples = correlated(rng, 4000, 10, 0.85) / np.sqrt(rng.chisquare(4, (4000, 1)) / 4)
+    return Case(fun, np.zeros(65), (samples * rng.lognormal(size=10) + 1,))
+
+
+def nonlinear_diffusion(rng):
+    def fun(x, sources):
+        u = x.reshape(sources.shape)
+        return jnp.mean((1 + 100**2 * slopes_squared(jnp.pad(u, 1))) ** 1.5) - jnp.mean(sources * u)
+
+    return Case(fun, np.zeros(99**2), (30 * picture(rng, 99, 0),))
+
+
+def dose_response(rng):
+    def curve(p, log_doses):
+        return p[0] + p[1] * jax.nn.sigmoid(p[2] * (log_doses - p[3]))
+
+    def fun(p, log_doses, effects):
+        return jnp.sum((curve(p, log_doses) - effects) ** 2)
+
+    log_doses = np.repeat(np.linspace(-4, 4, 20), 6)
+    effects = curve([5, 90, 1.6, 0.8], log_doses) + 4 * rng.normal(size=120)
+    return Case(fun, np.array([0, 50.0, 1, 0]), (log_doses, effects))
+
+
+def epidemic(rng):
+    def infections(p):
+        def advance(state, _):
+            susceptible, infected = state
+            new = jnp.exp(p[0]) * susceptible * infected
+            return (susceptible - new, infected + new - jnp.exp(p[1]) * infected), new
+
+        return jnp.exp(p[3]) * jax.lax.scan(advance, (1.0, jnp.exp(p[2])), length=200)[1]
+
+    def fun(p, cases):
+        expected = infections(p)
+        return jnp.sum(expected - cases * jnp.log(expected))
+
+    cases = rng.poisson(infections(np.log([0.2, 0.08, 1e-3, 1e5])))
+    return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
+
+
+def count_embedding(rng):
+    def fun(x, counts):
+        log_rates = x[:800].reshape(200, 4) @ x[800:].reshape(4, 150)
+        return jnp.sum(jnp.exp(log_rates) - counts * log_rates) + x @ x / 2
+
+    log_rates = 1 + rng.normal(size=(200, 3)) @ rng.normal(size=(3, 150)) / 3
+    return Case(fun, rng.normal(size=1400) / 10, (1.0 * rng.poisson(np.exp(log_rates)),))
+
+
+def group_effects(rng):
+    def fun(p, features, groups, signs):
+        scores = features @ p[:10] + p[10:][groups]
+        return jnp.sum(jax.nn.softplus(-signs * scores)) + p[10:] @ p[10:] / 2
+
+    features, groups = correlated(rng, 50_000, 10, 0.5), rng.zipf(1.2, 50_000) % 5000
+    scores = features @ rng.normal(size=10) / 2 + rng.normal(size=5000)[groups]
+    signs = np.sign(scores + rng.logistic(size=50_000))
+    return Case(fun, np.zeros(5010), (features, groups, signs))
+
+
+def volume_denoising(rng):
+    def fun(x, noisy):
+        u = x.reshape(noisy.shape)
+        edges = sum(jnp.sum(jnp.log1p(4 * jnp.diff(u, axis=axis) ** 2)) for axis in range(3))
+        return jnp.sum((u - noisy) ** 2) + edges / 8
+
+    noisy = picture(rng, 64, 0) * np.hanning(64)[:, None, None] + rng.normal(size=(64,) * 3) / 5
+    return Case(fun, noisy.ravel(), (noisy,))
+
+
+HELD_OUT = {
+    build.__name__: build
+    for build in (
+        probit_regression,
+        weibull_survival,
+        beta_regression,
+        quantile_regression,
+        sequence_labelling,
+        tomography,
+        latent_intensity,
+        sensor_positions,
+        student_covariance,
+        nonlinear_diffusion,
+        dose_response,
+        epidemic,
+        count_embedding,
+        group_effects,
+        volume_denoising,
+    )
+}
