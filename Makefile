@@ -19,5 +19,5 @@ bench: .venv-benchmarks/installed
 # One environment for each extra in pyproject.toml.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable ".[$*]"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@

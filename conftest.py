@@ -7,10 +7,12 @@ from hypothesis import settings
 
 # Nearly all of the suite's time goes into compiling, which these settings cut to a quarter.
 jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = (
         "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-        "--xla_disable_hlo_passes=while-loop-invariant-code-motion,simplify-while-loops"
+        "--xla_disable_hlo_passes=while-loop-invariant-code-motion,simplify-while-loops,"
+        "tree_reduction_rewriter"
     )
 # Tracing leaves millions of live objects, which each full collection would walk.
 gc.set_threshold(100_000)

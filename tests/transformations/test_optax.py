@@ -9,6 +9,7 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import methods
+from jax_accel.driver.audit import Verdict
 from tests.problems import both_dtypes, worst_case
 
 
@@ -47,7 +48,13 @@ def tree_loss(p, shift=1.0):
     ],
     ids=["default", "matching", "fixed", "nesterov", "descent", "accelerated", "ms", "naive"],
 )
-def test_every_method_has_the_same_iterates_in_optax_and_in_a_mapped_minimize(method, dtype):
+def test_every_method_has_the_same_iterates_in_optax_and_in_a_mapped_minimize(
+    method, dtype, monkeypatch
+):
+    # Three steps never reach an audit, which would be most of the time to compile.
+    monkeypatch.setattr(
+        "jax_accel.driver.loop.audit", lambda problem, point, *_: Verdict.skipped(problem, point)
+    )
     x0, shifts = {"w": np.zeros(3, dtype), "b": dtype(2)}, np.array([0.5, 2], dtype)
 
     def solve(shift):
