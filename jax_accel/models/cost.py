@@ -25,8 +25,9 @@ TRANSCENDENTAL = frozenset(
 _PER_ELEMENT = {
     **dict.fromkeys(TRANSCENDENTAL, 2.5),
     **dict.fromkeys(["gather", "scatter-add", "scatter", "cumsum", "cumlogsumexp"], 1.5),
-    **dict.fromkeys(["fft", "sort", "bcoo_dot_general"], 4.0),
+    **dict.fromkeys(["fft", "sort"], 4.0),
 }
+_SPARSE = frozenset(["bcoo_dot_general", "bcsr_dot_general"])
 _CUBIC = frozenset(["cholesky", "triangular_solve", "lu", "qr", "eigh", "svd"])
 
 
@@ -82,6 +83,8 @@ def _work(equation: Any) -> float:
         depth = math.prod(shape_of(equation.invars[0])[axis] for axis in contracted)
         operations = 2 * depth * _size(result)
         return arithmetic_cost(operations, itemsize) + traffic_cost(sum(sizes) * itemsize)
+    if name in _SPARSE:
+        return element_cost(4 * max(_sparse_terms(equation), *sizes))
     if name == "conv_general_dilated":
         features = shape_of(result)[equation.params["dimension_numbers"].out_spec[1]]
         return arithmetic_cost(8 * _size(result) * sizes[1] / features, itemsize)
@@ -94,8 +97,25 @@ def _work(equation: Any) -> float:
     return element_cost(max(sizes) * _PER_ELEMENT.get(name, itemsize / 60))
 
 
+def _sparse_terms(product: Any) -> int:
+    """The multiplications of a sparse product, which XLA stores all at once."""
+    shape, (*batch, stored) = product.params["lhs_spinfo"].shape, shape_of(product.invars[0])
+    (contracted, _), _ = product.params["dimension_numbers"]
+    dense = math.prod(shape[axis] for axis in contracted) * _size(product.outvars[0])
+    return dense * stored // max(math.prod(shape[len(batch) :]), 1)
+
+
 def cost(jaxpr: Jaxpr) -> float:
     return sum(repeats * _equation_cost(equation) for equation, repeats in equations(jaxpr))
+
+
+def block_cost(jaxpr: Jaxpr) -> float:
+    """`cost`, for a block of products.
+
+    On a CPU, XLA makes one kernel of a loop with a small body, but a block's is too large for that.
+    """
+    launches = sum(repeats - 1 for _, repeats in equations(jaxpr))
+    return cost(jaxpr) + launches * hardware().looped_launch
 
 
 def largest_matrix(jaxpr: Jaxpr) -> int:
@@ -108,6 +128,10 @@ def entries_per_row(product: Callable[[Array], Array], row: Array) -> int:
     """The largest intermediate array that each further row adds to a block of products."""
     marker = 7919  # a length by which to recognise the block's axis
     block = jax.ShapeDtypeStruct((marker, *row.shape), row.dtype)
-    steps = equations(jax.make_jaxpr(jax.vmap(product))(block).jaxpr)
-    results = [variable for equation, _ in steps for variable in equation.outvars]
-    return max((_size(v) // marker for v in results if marker in shape_of(v)), default=1)
+    sizes = [
+        max(_size(result), _sparse_terms(step) if step.primitive.name in _SPARSE else 0)
+        for step, _ in equations(jax.make_jaxpr(jax.vmap(product))(block).jaxpr)
+        for result in step.outvars
+        if marker in shape_of(result)
+    ]
+    return max(sizes, default=marker) // marker

@@ -1,6 +1,5 @@
 """How much to remember, and what curvature to buy, from the price of each in gradients."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,9 +8,9 @@ from jax_accel.hardware import hardware, on_cpu
 from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.cost import (
     arithmetic_cost,
+    block_cost,
     cost,
     element_cost,
-    equations,
     largest_matrix,
     traffic_cost,
 )
@@ -28,7 +27,6 @@ _SKETCH_SIZE = 50_000
 # Curvature that costs more steps than this is not worth the room that it takes.
 _MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 150, 40
 _FACE_STEPS = 16
-_FEW_TRIPS = 100
 _COUPLING = 16  # a matrix's entries per variable
 
 
@@ -80,7 +78,10 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     if rank == size:
         algebra = arithmetic_cost(size**3, itemsize) + element_cost(15 * size**2)
         algebra += size * device.pivot
-        if size <= device.newton_size and _block_cost(objective.hessian, x) + algebra <= 4 * step:
+        if (
+            size <= device.newton_size
+            and block_cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 4 * step
+        ):
             return Plan(0, rank, 1)
         algebra *= TYPICAL_FACTORISATIONS / 3 if composite else 1
     else:
@@ -89,7 +90,7 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
 
     thinned = ThinnedHessian(objective)
     block = jax.ShapeDtypeStruct((rank, size), thinned.dtype)
-    products = _block_cost(jax.vmap(thinned.product, (None, 0)), x, block)
+    products = block_cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
     price = (products + algebra) / step
     limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
     if composite:
@@ -101,10 +102,3 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
         # Long before older pairs could help, slow progress would have bought a new Hessian.
         memory = min(memory, max(round(2 * price), _MEMORY_BESIDE_HESSIAN))
     return Plan(memory, rank, price, thinned.parts if rank == size else 1, secant.stride)
-
-
-def _block_cost(products: Callable[..., jax.Array], *shapes: jax.ShapeDtypeStruct) -> float:
-    jaxpr = jax.make_jaxpr(products)(*shapes).jaxpr
-    # On a CPU, XLA makes one kernel of a loop with a small body. A block of products outgrows that.
-    looped = on_cpu() and any(repeats > _FEW_TRIPS for _, repeats in equations(jaxpr))
-    return cost(jaxpr) * (2 if looped else 1)

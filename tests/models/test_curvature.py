@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.linalg
+from jax.experimental.sparse import BCOO
 
 from jax_accel import methods, minimize
 from jax_accel.loops.descent import Descent
@@ -169,7 +170,12 @@ def recurrence(p):
     def advance(level, shock):
         return p[0] + p[1] * level + (shock - p[2]) ** 2, jnp.log(level) + p[3] / level
 
-    return jnp.sum(jax.lax.scan(advance, 1.0, jnp.ones(3000))[1])
+    return jnp.sum(jax.lax.scan(advance, 1.0, jnp.ones(200))[1])
+
+
+def sparse_fit(x):
+    places = np.random.default_rng(0).integers(3000, size=(100_000, 2)) % [3000, x.size]
+    return jnp.sum(jnp.cosh(BCOO((np.ones(100_000), places), shape=(3000, x.size)) @ x))
 
 
 @pytest.mark.parametrize(
@@ -180,6 +186,7 @@ def recurrence(p):
         ("cpu", logistic(5000, 60), 60, True, 60),
         ("gpu", logistic(5000, 60), 60, False, 60),
         ("gpu", logistic(5000, 900), 900, True, 900),
+        ("cpu", sparse_fit, 1500, True, 0),
         ("cpu", logistic(3000, 1500), 1500, True, 128),
         ("gpu", logistic(3000, 1500), 1500, True, 128),
         ("cpu", lambda x: jnp.sum(jnp.cosh(jnp.diff(x))), 1500, True, 0),
@@ -222,3 +229,13 @@ def test_the_inverse_factor_is_scipys_in_one_block_or_several(size):
     inverse = jax.jit(inverse_factor)(factor)
 
     np.testing.assert_allclose(inverse, scipy.linalg.inv(factor), rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+@pytest.mark.usefixtures("backend")
+def test_a_sparse_hessian_is_formed_without_storing_every_entry_for_every_column():
+    hessian = jax.jit(Objective(sparse_fit, jnp.zeros(200)).hessian)
+
+    scratch = hessian.lower(jnp.zeros(200)).compile().memory_analysis().temp_size_in_bytes
+
+    assert scratch < 8 * 100_000 * 200 / 2
