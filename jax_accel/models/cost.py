@@ -89,8 +89,12 @@ def _work(equation: Any) -> float:
         features = shape_of(result)[equation.params["dimension_numbers"].out_spec[1]]
         return arithmetic_cost(8 * _size(result) * sizes[1] / features, itemsize)
     if name in _CUBIC:
-        side = shape_of(equation.invars[0])[-1]
-        return arithmetic_cost(4 * max(sizes) * side, itemsize) + side * hardware().pivot
+        # A solve's work grows with its right-hand sides, of which there may be just one.
+        side, entries = shape_of(equation.invars[0])[-1], sizes[name == "triangular_solve"]
+        work = arithmetic_cost(4 * entries * side, itemsize) + traffic_cost(sum(sizes) * itemsize)
+        return work + side * hardware().pivot
+    if name == "dynamic_slice":
+        sizes = sizes[1:]  # the rest of the operand is never read
     if name.startswith("reduce"):
         return element_cost(0.4 * max(sizes))
     # Neighbouring elementwise operations fuse, so each pays a fraction of a pass over memory.

@@ -11,6 +11,7 @@ from jax.experimental.sparse import BCOO
 from jax_accel import methods, minimize
 from jax_accel.loops.descent import Descent
 from jax_accel.models.balance import probed_balance
+from jax_accel.models.cost import cost
 from jax_accel.models.curvature import sketched
 from jax_accel.models.objective import Objective, apply_to_rows
 from jax_accel.models.secant import apply_metric, no_pairs, remember
@@ -239,3 +240,15 @@ def test_a_sparse_hessian_is_formed_without_storing_every_entry_for_every_column
     scratch = hessian.lower(jnp.zeros(200)).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch < 8 * 100_000 * 200 / 2
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+@pytest.mark.usefixtures("backend")
+def test_cost_follows_the_entries_that_are_used():
+    def priced(fun, *shapes):
+        return cost(jax.make_jaxpr(fun)(*map(np.ones, shapes)).jaxpr)
+
+    solve = jax.scipy.linalg.solve_triangular
+
+    assert priced(solve, (900, 900), (900, 128)) > 20 * priced(solve, (900, 900), 900)
+    assert priced(lambda x: x[jnp.int32(5)], 10) == priced(lambda x: x[jnp.int32(5)], 10_000)
