@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import sparse
 from jax.scipy import special, stats
 
 from benchmarks.cases import Case, correlated, picture, slopes_squared
@@ -66,20 +65,6 @@ def sequence_labelling(rng):
     return Case(fun, np.zeros(125), (features, labels))
 
 
-def tomography(rng):
-    def fun(x, rays, counts):
-        depths = rays @ x
-        edges = jnp.sum(jnp.sqrt(slopes_squared(x.reshape(64, 64)) + 1e-2))
-        return jnp.sum(1000 * jnp.exp(-depths) + counts * depths) + edges
-
-    starts, ends = rng.uniform(0, 64, (2, 3000, 1, 2))
-    pixels = (starts + np.linspace(0, 1, 40)[:, None] * (ends - starts)).astype(int) @ [64, 1]
-    indices = np.stack([np.repeat(np.arange(3000), 40), pixels.ravel()], axis=1)
-    rays = sparse.BCOO((np.full(len(indices), 0.025), indices), shape=(3000, 4096))
-    counts = rng.poisson(1000 * np.exp(-picture(rng, 64, 0).ravel()[pixels].mean(1)))
-    return Case(fun, np.zeros(4096), (rays, 1.0 * counts))
-
-
 def latent_intensity(rng):
     def fun(v, root, counts):
         log_rates = root @ v
@@ -135,23 +120,6 @@ def dose_response(rng):
     return Case(fun, np.array([0, 50.0, 1, 0]), (log_doses, effects))
 
 
-def epidemic(rng):
-    def infections(p):
-        def advance(state, _):
-            susceptible, infected = state
-            new = jnp.exp(p[0]) * susceptible * infected
-            return (susceptible - new, infected + new - jnp.exp(p[1]) * infected), new
-
-        return jnp.exp(p[3]) * jax.lax.scan(advance, (1.0, jnp.exp(p[2])), length=200)[1]
-
-    def fun(p, cases):
-        expected = infections(p)
-        return jnp.sum(expected - cases * jnp.log(expected))
-
-    cases = rng.poisson(infections(np.log([0.2, 0.08, 1e-3, 1e5])))
-    return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
-
-
 def count_embedding(rng):
     def fun(x, counts):
         log_rates = x[:800].reshape(200, 4) @ x[800:].reshape(4, 150)
@@ -182,6 +150,37 @@ def volume_denoising(rng):
     return Case(fun, noisy.ravel(), (noisy,))
 
 
+def spatial_prior(rng):
+    def fun(scores, root, successes):
+        white = jax.scipy.linalg.solve_triangular(root, scores, lower=True)
+        return jnp.sum(20 * jax.nn.softplus(scores) - successes * scores) + white @ white / 2
+
+    sites = rng.random((700, 2))
+    root = np.linalg.cholesky(np.exp(-3 * np.linalg.norm(sites[:, None] - sites, axis=-1)))
+    successes = rng.binomial(20, 1 / (1 + np.exp(-root @ rng.normal(size=700))))
+    return Case(fun, np.zeros(700), (root, 1.0 * successes))
+
+
+def spike_deconvolution(rng):
+    def fun(x, response, trace):
+        errors = jnp.convolve(x, response, "same") - trace
+        return errors @ errors + 0.1 * jnp.sum(jnp.sqrt(x**2 + 1e-3))
+
+    response, spikes = np.exp(-np.arange(25) / 6), rng.exponential(size=8000)
+    trace = np.convolve(spikes * (rng.random(8000) < 0.02), response, "same")
+    return Case(fun, np.zeros(8000), (response, trace + rng.normal(size=8000) / 20))
+
+
+def survey_weights(rng):
+    def fun(p, answers, margins):
+        return jax.nn.logsumexp(jnp.sum(p[answers], axis=1)) - p @ margins + 1e-6 * p @ p
+
+    answers = (rng.beta(2, 3, (20_000, 6)) * 15).astype(int) + 15 * np.arange(6)
+    weights = np.exp(rng.normal(size=90)[answers].sum(1) / 2)
+    margins = np.bincount(answers.ravel(), np.repeat(weights / weights.sum(), 6), 90)
+    return Case(fun, np.zeros(90), (answers, margins))
+
+
 HELD_OUT = {
     build.__name__: build
     for build in (
@@ -190,15 +189,16 @@ HELD_OUT = {
         beta_regression,
         quantile_regression,
         sequence_labelling,
-        tomography,
         latent_intensity,
         sensor_positions,
         student_covariance,
         nonlinear_diffusion,
         dose_response,
-        epidemic,
         count_embedding,
         group_effects,
         volume_denoising,
+        spatial_prior,
+        spike_deconvolution,
+        survey_weights,
     )
 }

@@ -291,6 +291,37 @@ def garch(rng):
     return Case(fun, np.array([-1.0, -1, 0, 0]), (returns,))
 
 
+def tomography(rng):
+    def fun(x, rays, counts):
+        depths = rays @ x
+        edges = jnp.sum(jnp.sqrt(slopes_squared(x.reshape(64, 64)) + 1e-2))
+        return jnp.sum(1000 * jnp.exp(-depths) + counts * depths) + edges
+
+    starts, ends = rng.uniform(0, 64, (2, 3000, 1, 2))
+    pixels = (starts + np.linspace(0, 1, 40)[:, None] * (ends - starts)).astype(int) @ [64, 1]
+    indices = np.stack([np.repeat(np.arange(3000), 40), pixels.ravel()], axis=1)
+    rays = sparse.BCOO((np.full(len(indices), 0.025), indices), shape=(3000, 4096))
+    counts = rng.poisson(1000 * np.exp(-picture(rng, 64, 0).ravel()[pixels].mean(1)))
+    return Case(fun, np.zeros(4096), (rays, 1.0 * counts))
+
+
+def epidemic(rng):
+    def infections(p):
+        def advance(state, _):
+            susceptible, infected = state
+            new = jnp.exp(p[0]) * susceptible * infected
+            return (susceptible - new, infected + new - jnp.exp(p[1]) * infected), new
+
+        return jnp.exp(p[3]) * jax.lax.scan(advance, (1.0, jnp.exp(p[2])), length=200)[1]
+
+    def fun(p, cases):
+        expected = infections(p)
+        return jnp.sum(expected - cases * jnp.log(expected))
+
+    cases = rng.poisson(infections(np.log([0.2, 0.08, 1e-3, 1e5])))
+    return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
+
+
 FILES = ("a9a", "mushrooms", "german_numer")
 
 # The default method was developed against these and the data files.
@@ -322,6 +353,8 @@ TUNED = {
     "item_response": item_response,
     "pendulum_control": pendulum_control,
     "garch": garch,
+    "tomography": tomography,
+    "epidemic": epidemic,
 }
 
 
