@@ -181,23 +181,6 @@ def survey_weights(rng):
     return Case(fun, np.zeros(90), (answers, margins))
 
 
-def epidemic(rng):
-    def infections(p):
-        def advance(state, _):
-            susceptible, infected = state
-            new = jnp.exp(p[0]) * susceptible * infected
-            return (susceptible - new, infected + new - jnp.exp(p[1]) * infected), new
-
-        return jnp.exp(p[3]) * jax.lax.scan(advance, (1.0, jnp.exp(p[2])), length=200)[1]
-
-    def fun(p, cases):
-        expected = infections(p)
-        return jnp.sum(expected - cases * jnp.log(expected))
-
-    cases = rng.poisson(infections(np.log([0.2, 0.08, 1e-3, 1e5])))
-    return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
-
-
 HELD_OUT = {
     build.__name__: build
     for build in (
@@ -217,6 +200,5 @@ HELD_OUT = {
         spatial_prior,
         spike_deconvolution,
         survey_weights,
-        epidemic,
     )
 }

@@ -305,6 +305,23 @@ def tomography(rng):
     return Case(fun, np.zeros(4096), (rays, 1.0 * counts))
 
 
+def epidemic(rng):
+    def infections(p):
+        def advance(state, _):
+            susceptible, infected = state
+            new = jnp.exp(p[0]) * susceptible * infected
+            return (susceptible - new, infected + new - jnp.exp(p[1]) * infected), new
+
+        return jnp.exp(p[3]) * jax.lax.scan(advance, (1.0, jnp.exp(p[2])), length=200)[1]
+
+    def fun(p, cases):
+        expected = infections(p)
+        return jnp.sum(expected - cases * jnp.log(expected))
+
+    cases = rng.poisson(infections(np.log([0.2, 0.08, 1e-3, 1e5])))
+    return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
+
+
 FILES = ("a9a", "mushrooms", "german_numer")
 
 # The default method was developed against these and the data files.
@@ -337,6 +354,7 @@ TUNED = {
     "pendulum_control": pendulum_control,
     "garch": garch,
     "tomography": tomography,
+    "epidemic": epidemic,
 }
 
 

@@ -17,6 +17,7 @@ class Hardware(NamedTuple):
         cached_bytes, uncached_bytes: memory traffic, for small arrays and for large.
         elements: the speed of elementwise work, against that of a CPU.
         launch: the delay of any operation, given that neighbours fuse.
+        looped_launch: its further delay inside a loop, in a block of products.
         step: the delay of a secant step's small operations.
         pivot: the delay of each row of a factorisation.
         newton_size: the most variables for which every step may factor a Hessian.
@@ -28,6 +29,7 @@ class Hardware(NamedTuple):
     uncached_bytes: float
     elements: float
     launch: float
+    looped_launch: float
     step: float
     pivot: float
     newton_size: int
@@ -35,8 +37,8 @@ class Hardware(NamedTuple):
 
 
 # Two cores of a server, and an H200.
-CPU = Hardware(300, 55, 28, 1, 0, 8000, 0, 64, 2**21)
-GPU = Hardware(100_000, 2500, 2500, 200, 500, 160_000, 1000, 1024, 2**24)
+CPU = Hardware(300, 55, 28, 1, 0, 8, 8000, 0, 64, 2**21)
+GPU = Hardware(100_000, 2500, 2500, 200, 500, 0, 160_000, 1000, 1024, 2**24)
 
 
 def on_cpu() -> bool:

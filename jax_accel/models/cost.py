@@ -113,6 +113,15 @@ def cost(jaxpr: Jaxpr) -> float:
     return sum(repeats * _equation_cost(equation) for equation, repeats in equations(jaxpr))
 
 
+def block_cost(jaxpr: Jaxpr) -> float:
+    """`cost`, for a block of products.
+
+    On a CPU, XLA makes one kernel of a loop with a small body, but a block's is too large for that.
+    """
+    launches = sum(repeats - 1 for _, repeats in equations(jaxpr))
+    return cost(jaxpr) + launches * hardware().looped_launch
+
+
 def largest_matrix(jaxpr: Jaxpr) -> int:
     """The entries of the largest operand of a dense product."""
     products = [step for step, _ in equations(jaxpr) if step.primitive.name == "dot_general"]

@@ -9,7 +9,7 @@ from jax_accel.branching import select, when
 from jax_accel.models.face import Face, ProxFace
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, reconcile, value_noise
-from jax_accel.reductions import totals
+from jax_accel.reductions import largest, totals
 from jax_accel.types import Point, Scalar
 
 _MAX_TRIALS, _PATIENT_TRIALS = 30, 5
@@ -74,6 +74,14 @@ def _beyond(low: _Sample, new: _Sample, count: Array) -> Array:
     """The next trial past `new`, towards where the slope is heading for zero."""
     zero = new.t - new.slope * (new.t - low.t) / (new.slope - low.slope)
     return jnp.clip(jnp.where(new.slope > low.slope, zero, jnp.inf), 2 * new.t, 8 * count * new.t)
+
+
+def longest_step(x: Array, direction: Array, sizes: float) -> Array:
+    """The step that moves some variable by this many of its `sizes`, each of which is at least 1.
+
+    A long slope in one variable must not carry the others out to where they have no effect.
+    """
+    return sizes / largest(direction / jnp.maximum(jnp.abs(x), 1))
 
 
 def line_search(

@@ -10,11 +10,10 @@ from jax_accel.models.face import Face, ProxFace, safe_sizes
 from jax_accel.numerics import epsilon, finite_or_zero, value_noise
 from jax_accel.protocols import Problem, Trial
 from jax_accel.reductions import largest
-from jax_accel.steps.line_search import line_search
+from jax_accel.steps.line_search import line_search, longest_step
 from jax_accel.subproblems.cholesky import cholesky_solve
 from jax_accel.types import Counts, Point
 
-# In multiples of a variable's size, or of 1 if that is smaller.
 _LONGEST_MOVE = 10
 
 
@@ -37,10 +36,9 @@ def newton_step(
     if isinstance(face, ProxFace):
         move = jnp.where(failed, face.gradient_step, move)
     direction, slope = face.path(move)
-    # A long slope in one variable must not carry the others out to where they have no effect.
-    longest = _LONGEST_MOVE / largest(direction / jnp.maximum(jnp.abs(here.x), 1))
-    # Nor must the gradient's rounding error, along a direction without curvature. Each such step
-    # would make the next one longer, so they are cut short, and damped more unless the value falls.
+    longest = longest_step(here.x, direction, _LONGEST_MOVE)
+    # Along a direction without curvature, the gradient's rounding error would make each step longer
+    # than the last. Such steps are cut short, and damped more unless the value falls.
     aimless = -slope < length * jnp.minimum(64 * eps * size, 16 * damping * length)
     longest = jnp.where(aimless, jnp.minimum(longest, size / length / 4), longest)
     found = line_search(objective, face, direction, slope, 0.25, active, negligible, longest)

@@ -6,7 +6,14 @@ import jax
 
 from jax_accel.hardware import hardware, on_cpu
 from jax_accel.models.balance import BALANCING_PRODUCTS
-from jax_accel.models.cost import arithmetic_cost, cost, element_cost, largest_matrix, traffic_cost
+from jax_accel.models.cost import (
+    arithmetic_cost,
+    block_cost,
+    cost,
+    element_cost,
+    largest_matrix,
+    traffic_cost,
+)
 from jax_accel.models.curvature import MAX_FACTOR_SIZE, SKETCH_RANK
 from jax_accel.models.objective import Objective
 from jax_accel.models.secant import pair_dtype
@@ -73,7 +80,7 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
         algebra += size * device.pivot
         if (
             size <= device.newton_size
-            and cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 4 * step
+            and block_cost(jax.make_jaxpr(objective.hessian)(x).jaxpr) + algebra <= 4 * step
         ):
             return Plan(0, rank, 1)
         algebra *= TYPICAL_FACTORISATIONS / 3 if composite else 1
@@ -83,7 +90,7 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
 
     thinned = ThinnedHessian(objective)
     block = jax.ShapeDtypeStruct((rank, size), thinned.dtype)
-    products = cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
+    products = block_cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
     price = (products + algebra) / step
     limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
     if composite:

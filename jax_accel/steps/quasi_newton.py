@@ -10,7 +10,14 @@ from jax import Array, lax
 from jax_accel.branching import select, when
 from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
-from jax_accel.models.curvature import Curvature, curvature_floor, factored, rebalanced, sketched
+from jax_accel.models.curvature import (
+    MAX_FACTOR_SIZE,
+    Curvature,
+    curvature_floor,
+    factored,
+    rebalanced,
+    sketched,
+)
 from jax_accel.models.face import Face, ProxFace, face_at
 from jax_accel.models.secant import (
     Pairs,
@@ -24,7 +31,7 @@ from jax_accel.models.secant import (
 from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem, Step, Trial
-from jax_accel.steps.line_search import Searched, line_search
+from jax_accel.steps.line_search import Searched, line_search, longest_step
 from jax_accel.steps.newton import newton_step
 from jax_accel.steps.plan import Plan, largest_plan
 from jax_accel.steps.proximal_newton import proximal_newton
@@ -35,6 +42,8 @@ from jax_accel.types import Counts, Point
 _PAIRS_KEPT = 2
 # Progress below this many nats per step suggests that the variables have very different units.
 _CRAWL = 0.2
+# Shorter than a Newton step's, since pairs know little of the curvature ahead.
+_LONGEST_MOVE = 2
 
 
 class Metric(NamedTuple):
@@ -92,7 +101,9 @@ class QuasiNewtonStep(Step):
         if isinstance(face, ProxFace):
             move = jnp.where(fresh, face.gradient_step, move)
         direction, slope = face.path(move)
-        found = line_search(objective, face, direction, slope, 0.9, active)
+        few = here.x.size <= MAX_FACTOR_SIZE  # with more, the limit would slow every step
+        longest = longest_step(here.x, direction, _LONGEST_MOVE) if few else jnp.inf
+        found = line_search(objective, face, direction, slope, 0.9, active, longest=longest)
 
         decrease = jnp.where(found.t > 0, -slope * found.t, 0)
         curvature = decrease * (1 - found.slope_left)

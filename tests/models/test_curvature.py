@@ -167,6 +167,13 @@ def test_blocks_of_products_are_cut_to_bound_memory():
     np.testing.assert_allclose(apply_to_rows(product, rows), rows * np.sin(rows[:, :1]), rtol=1e-9)
 
 
+def recurrence(p):
+    def advance(level, shock):
+        return p[0] + p[1] * level + (shock - p[2]) ** 2, jnp.log(level) + p[3] / level
+
+    return jnp.sum(jax.lax.scan(advance, 1.0, jnp.ones(200))[1])
+
+
 def sparse_fit(x):
     places = np.random.default_rng(0).integers(3000, size=(100_000, 2)) % [3000, x.size]
     return jnp.sum(jnp.cosh(BCOO((np.ones(100_000), places), shape=(3000, x.size)) @ x))
@@ -176,6 +183,7 @@ def sparse_fit(x):
     ("backend", "fun", "size", "secant", "rank"),
     [
         ("cpu", logistic(50, 3), 3, False, 3),
+        ("cpu", recurrence, 4, True, 4),
         ("cpu", logistic(5000, 60), 60, True, 60),
         ("gpu", logistic(5000, 60), 60, False, 60),
         ("gpu", logistic(5000, 900), 900, True, 900),
