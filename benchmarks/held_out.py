@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special, stats
+from jax.scipy import special
 
 from benchmarks.cases import Case, correlated, picture, slopes_squared
 
@@ -29,16 +29,6 @@ def weibull_survival(rng):
     return Case(fun, np.zeros(27), (features, log_times, 1.0 * (lives < ends)))
 
 
-def beta_regression(rng):
-    def fun(p, features, shares):
-        means, precision = jax.nn.sigmoid(features @ p[1:]), jnp.exp(p[0])
-        return -jnp.mean(stats.beta.logpdf(shares, means * precision, (1 - means) * precision))
-
-    features = correlated(rng, 3000, 15, 0.6)
-    means = 1 / (1 + np.exp(-features @ rng.normal(size=15) / 6))
-    return Case(fun, np.zeros(16), (features, rng.beta(20 * means, 20 * (1 - means))))
-
-
 def quantile_regression(rng):
     def fun(w, features, targets):
         errors = targets - features @ w
@@ -47,22 +37,6 @@ def quantile_regression(rng):
     features = np.column_stack([np.ones(8000), rng.lognormal(0, 0.5, (8000, 59))])
     targets = features @ rng.normal(size=60) / 5 + features[:, 1] * rng.normal(size=8000)
     return Case(fun, np.zeros(60), (features, targets))
-
-
-def sequence_labelling(rng):
-    def fun(w, features, labels):
-        scores, moves = features @ w[:100].reshape(20, 5), w[100:].reshape(5, 5)
-
-        def advance(paths, score):
-            return jax.nn.logsumexp(paths[:, :, None] + moves, axis=1) + score, None
-
-        everything = jax.nn.logsumexp(jax.lax.scan(advance, scores[0], scores[1:])[0], axis=1)
-        seen = jnp.sum(scores * labels) + jnp.sum((labels[:-1] @ moves) * labels[1:])
-        return jnp.sum(everything) - seen + w @ w / 2
-
-    labels = np.eye(5)[np.cumsum(rng.choice(3, (20, 200), p=[0.7, 0.2, 0.1]), axis=0) % 5]
-    features = labels @ rng.normal(size=(5, 20)) / 3 + rng.normal(size=(20, 200, 20))
-    return Case(fun, np.zeros(125), (features, labels))
 
 
 def latent_intensity(rng):
@@ -98,14 +72,6 @@ def student_covariance(rng):
 
     samples = correlated(rng, 4000, 10, 0.85) / np.sqrt(rng.chisquare(4, (4000, 1)) / 4)
     return Case(fun, np.zeros(65), (samples * rng.lognormal(size=10) + 1,))
-
-
-def nonlinear_diffusion(rng):
-    def fun(x, sources):
-        u = x.reshape(sources.shape)
-        return jnp.mean((1 + 100**2 * slopes_squared(jnp.pad(u, 1))) ** 1.5) - jnp.mean(sources * u)
-
-    return Case(fun, np.zeros(99**2), (30 * picture(rng, 99, 0),))
 
 
 def dose_response(rng):
@@ -161,16 +127,6 @@ def spatial_prior(rng):
     return Case(fun, np.zeros(700), (root, 1.0 * successes))
 
 
-def spike_deconvolution(rng):
-    def fun(x, response, trace):
-        errors = jnp.convolve(x, response, "same") - trace
-        return errors @ errors + 0.1 * jnp.sum(jnp.sqrt(x**2 + 1e-3))
-
-    response, spikes = np.exp(-np.arange(25) / 6), rng.exponential(size=8000)
-    trace = np.convolve(spikes * (rng.random(8000) < 0.02), response, "same")
-    return Case(fun, np.zeros(8000), (response, trace + rng.normal(size=8000) / 20))
-
-
 def survey_weights(rng):
     def fun(p, answers, margins):
         return jax.nn.logsumexp(jnp.sum(p[answers], axis=1)) - p @ margins + 1e-6 * p @ p
@@ -181,24 +137,93 @@ def survey_weights(rng):
     return Case(fun, np.zeros(90), (answers, margins))
 
 
+def dirichlet_counts(rng):
+    def fun(p, features, counts):
+        shapes = jnp.exp(features @ p.reshape(6, 8))
+        each = special.gammaln(shapes + counts) - special.gammaln(shapes)
+        whole = special.gammaln(shapes.sum(1) + counts.sum(1)) - special.gammaln(shapes.sum(1))
+        return jnp.mean(whole - each.sum(1))
+
+    features = np.column_stack([np.ones(800), correlated(rng, 800, 5, 0.5)])
+    shares = [rng.dirichlet(row) for row in np.exp(1 + features @ rng.normal(size=(6, 8)) / 3)]
+    return Case(fun, np.zeros(48), (features, 1.0 * rng.multinomial(60, shares)))
+
+
+def optical_flow(rng):
+    def fun(flow, across, down, change):
+        u, v = flow.reshape(2, *change.shape)
+        mismatch = jnp.sqrt((across * u + down * v + change) ** 2 + 1e-2)
+        return jnp.sum(mismatch) + jnp.sum(slopes_squared(u) + slopes_squared(v))
+
+    down, across = np.gradient(picture(rng, 96, 0.5))
+    change = across * picture(rng, 96, 0) - down / 2 + rng.normal(size=(96, 96)) / 20
+    return Case(fun, np.zeros(2 * 96**2), (across, down, change))
+
+
+def metric_learning(rng):
+    def fun(p, points, alike):
+        mapped = points @ p.reshape(12, 12)
+        lengths = jnp.sum(mapped**2, axis=1)
+        distances = lengths[:, None] + lengths - 2 * mapped @ mapped.T
+        return jnp.mean(jax.nn.softplus(alike * (distances - 4))) + 1e-3 * p @ p
+
+    classes = rng.integers(5, size=250)
+    points = rng.normal(size=(5, 12))[classes] + correlated(rng, 250, 12, 0.7)
+    return Case(fun, np.eye(12).ravel() / 3, (points, 2.0 * (classes[:, None] == classes) - 1))
+
+
+def gamma_regression(rng):
+    def fun(w, features, costs):
+        log_means = features @ w
+        return jnp.mean(log_means + costs * jnp.exp(-log_means))
+
+    levels = [np.eye(k)[rng.zipf(1.5, 12_000) % k][:, 1:] for k in (8, 15, 25)]
+    features = np.column_stack([np.ones(12_000), rng.lognormal(3, 0.3, 12_000), *levels])
+    means = np.exp(6 + features @ rng.normal(size=47) / 20)
+    return Case(fun, np.zeros(47), (features, rng.gamma(2, means / 2)))
+
+
+def graph_labels(rng):
+    def fun(x, ends, known):
+        steps = x[ends[0]] - x[ends[1]]
+        return jnp.sum(jnp.sqrt(steps**2 + 0.01)) + jnp.sum(known**2 * (x - known) ** 2)
+
+    first = rng.integers(15_000, size=60_000)
+    ends = np.stack([first, (first + rng.zipf(1.5, 60_000)) % 15_000])
+    known = np.sign(np.sin(np.arange(15_000) / 700)) * (rng.random(15_000) < 0.3)
+    return Case(fun, np.zeros(15_000), (ends, known))
+
+
+def power_curve(rng):
+    def fun(p, times, readings):
+        curve = p[0] + p[1] * times ** p[2] * jnp.exp(-p[3] * times)
+        return jnp.sum(p[4] + ((readings - curve) * jnp.exp(-p[4])) ** 2 / 2)
+
+    times = rng.uniform(0.2, 10, 3000)
+    readings = 1 + 4 * times**0.7 * np.exp(-0.3 * times) + rng.normal(size=3000) / 4
+    return Case(fun, np.array([0, 3, 1, 0.5, 0]), (times, readings))
+
+
 HELD_OUT = {
     build.__name__: build
     for build in (
         probit_regression,
         weibull_survival,
-        beta_regression,
         quantile_regression,
-        sequence_labelling,
         latent_intensity,
         sensor_positions,
         student_covariance,
-        nonlinear_diffusion,
         dose_response,
         count_embedding,
         group_effects,
         volume_denoising,
         spatial_prior,
-        spike_deconvolution,
         survey_weights,
+        dirichlet_counts,
+        optical_flow,
+        metric_learning,
+        gamma_regression,
+        graph_labels,
+        power_curve,
     )
 }

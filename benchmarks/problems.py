@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.experimental import sparse
+from jax.scipy import stats
 from sklearn import datasets, metrics
 
 from benchmarks.cases import Case, correlated, picture, slopes_squared
@@ -322,6 +323,50 @@ def epidemic(rng):
     return Case(fun, np.log([0.25, 0.1, 2e-3, 5e4]), (1.0 * cases,))
 
 
+def beta_regression(rng):
+    def fun(p, features, shares):
+        means, precision = jax.nn.sigmoid(features @ p[1:]), jnp.exp(p[0])
+        return -jnp.mean(stats.beta.logpdf(shares, means * precision, (1 - means) * precision))
+
+    features = correlated(rng, 3000, 15, 0.6)
+    means = 1 / (1 + np.exp(-features @ rng.normal(size=15) / 6))
+    return Case(fun, np.zeros(16), (features, rng.beta(20 * means, 20 * (1 - means))))
+
+
+def sequence_labelling(rng):
+    def fun(w, features, labels):
+        scores, moves = features @ w[:100].reshape(20, 5), w[100:].reshape(5, 5)
+
+        def advance(paths, score):
+            return jax.nn.logsumexp(paths[:, :, None] + moves, axis=1) + score, None
+
+        everything = jax.nn.logsumexp(jax.lax.scan(advance, scores[0], scores[1:])[0], axis=1)
+        seen = jnp.sum(scores * labels) + jnp.sum((labels[:-1] @ moves) * labels[1:])
+        return jnp.sum(everything) - seen + w @ w / 2
+
+    labels = np.eye(5)[np.cumsum(rng.choice(3, (20, 200), p=[0.7, 0.2, 0.1]), axis=0) % 5]
+    features = labels @ rng.normal(size=(5, 20)) / 3 + rng.normal(size=(20, 200, 20))
+    return Case(fun, np.zeros(125), (features, labels))
+
+
+def nonlinear_diffusion(rng):
+    def fun(x, sources):
+        u = x.reshape(sources.shape)
+        return jnp.mean((1 + 100**2 * slopes_squared(jnp.pad(u, 1))) ** 1.5) - jnp.mean(sources * u)
+
+    return Case(fun, np.zeros(99**2), (30 * picture(rng, 99, 0),))
+
+
+def spike_deconvolution(rng):
+    def fun(x, response, trace):
+        errors = jnp.convolve(x, response, "same") - trace
+        return errors @ errors + 0.1 * jnp.sum(jnp.sqrt(x**2 + 1e-3))
+
+    response, spikes = np.exp(-np.arange(25) / 6), rng.exponential(size=8000)
+    trace = np.convolve(spikes * (rng.random(8000) < 0.02), response, "same")
+    return Case(fun, np.zeros(8000), (response, trace + rng.normal(size=8000) / 20))
+
+
 FILES = ("a9a", "mushrooms", "german_numer")
 
 # The default method was developed against these and the data files.
@@ -355,6 +400,10 @@ TUNED = {
     "garch": garch,
     "tomography": tomography,
     "epidemic": epidemic,
+    "beta_regression": beta_regression,
+    "sequence_labelling": sequence_labelling,
+    "nonlinear_diffusion": nonlinear_diffusion,
+    "spike_deconvolution": spike_deconvolution,
 }
 
 

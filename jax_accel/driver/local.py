@@ -16,7 +16,6 @@ from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_balance
 from jax_accel.models.face import safe_sizes
-from jax_accel.models.objective import apply_to_rows
 from jax_accel.numerics import epsilon, finite_or_zero, nonzero
 from jax_accel.protocols import Problem
 from jax_accel.reductions import dot
@@ -79,13 +78,14 @@ def local_model(problem: Problem, point: Point) -> Local:
     Infinite curvature, as of |x|^1.5 at 0, counts as none.
     """
     x, geometry = point.x, problem.geometry
-    exact, dense = problem.objective.hessian_product(x), x.size <= DENSE_SIZE
+    objective, dense = problem.objective, x.size <= DENSE_SIZE
 
     product: VectorMap
     if dense:
-        hessian = finite_or_zero(apply_to_rows(exact, jnp.eye(x.size, dtype=x.dtype)))
+        hessian = finite_or_zero(objective.hessian(x))
         product, scale, counts = partial(dot, hessian), dense_balance(hessian), Counts(hessians=1)
     else:
+        exact = objective.hessian_product(x)
         product, counts = lambda v: finite_or_zero(exact(v)), Counts(products=BALANCING_PRODUCTS)
         scale = probed_balance(product, jnp.ones_like(x))
 

@@ -44,6 +44,10 @@ def shape_of(variable: Any) -> tuple[int, ...]:
     return getattr(variable.aval, "shape", ())
 
 
+def dtype_of(variable: Any) -> Any:
+    return variable.aval.dtype
+
+
 def _size(variable: Any) -> int:
     return math.prod(shape_of(variable))
 
@@ -90,7 +94,8 @@ def _work(equation: Any) -> float:
         return arithmetic_cost(8 * _size(result) * sizes[1] / features, itemsize)
     if name in _CUBIC:
         # A solve's work grows with its right-hand sides, of which there may be just one.
-        side, entries = shape_of(equation.invars[0])[-1], sizes[name == "triangular_solve"]
+        side = shape_of(equation.invars[0])[-1]
+        entries = sizes[1] if name == "triangular_solve" else sizes[0]
         work = arithmetic_cost(4 * entries * side, itemsize) + traffic_cost(sum(sizes) * itemsize)
         return work + side * hardware().pivot
     if name == "dynamic_slice":

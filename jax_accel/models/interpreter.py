@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 from jax.sharding import AxisType
 
-from jax_accel.models.cost import equations
+from jax_accel.models.cost import dtype_of, equations
 
 T = TypeVar("T")
 
@@ -27,6 +27,12 @@ def is_opaque(jaxpr: Jaxpr, apart_from: Collection[str] = ()) -> bool:
 def _has_body(step: JaxprEqn) -> bool:
     # The jaxpr of a scatter only says how two numbers combine.
     return not step.primitive.name.startswith("scatter") and any(jaxprs_in_params(step.params))
+
+
+def is_real(step: JaxprEqn) -> bool:
+    """Whether its operands and results are all float32, or all float64."""
+    dtypes = {dtype_of(variable).name for variable in (*step.invars, *step.outvars)}
+    return dtypes in ({"float32"}, {"float64"})
 
 
 def has_explicit_mesh(jaxpr: Jaxpr) -> bool:

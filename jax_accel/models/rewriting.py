@@ -1,6 +1,7 @@
 """Replaces the operations of an objective that XLA compiles badly for a CPU."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -8,15 +9,22 @@ from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from jax_accel.hardware import on_cpu
-from jax_accel.models.cost import equations
-from jax_accel.models.interpreter import bind, interpret, is_opaque
-from jax_accel.models.logarithms import by_series, is_long_logarithm
-from jax_accel.models.short_axes import by_columns, is_short_reduction
+from jax_accel.models.cost import dtype_of, equations
+from jax_accel.models.interpreter import bind, interpret, is_opaque, is_real
+from jax_accel.models.kernels.convolutions import by_shifts, is_filter
+from jax_accel.models.kernels.entrywise import by_faster_form, has_faster_form, is_known
+from jax_accel.models.kernels.fusion import from_memory, is_flattening
+from jax_accel.models.kernels.short_axes import by_columns, is_short_reduction
 
 T = TypeVar("T")
 
-_RULES = (is_short_reduction, by_columns), (is_long_logarithm, by_series)
-_LEFT_WHOLE = "cond", "while", "scan", "custom_linear_solve"
+_RULES = (
+    (is_short_reduction, by_columns),
+    (has_faster_form, by_faster_form),
+    (is_filter, by_shifts),
+    (is_flattening, from_memory),
+)
+_CONTROL = "cond", "while", "scan", "custom_linear_solve"
 
 
 def rewritten(fun: Callable[[Array], T]) -> Callable[[Array], T]:
@@ -25,7 +33,7 @@ def rewritten(fun: Callable[[Array], T]) -> Callable[[Array], T]:
     def run(x: Array) -> T:
         closed, shapes = jax.make_jaxpr(fun, return_shape=True)(x)
         if _gains(closed.jaxpr):
-            outputs = interpret(closed, [x], lambda value: value, _apply)
+            outputs = _run(closed, x)
         else:
             outputs = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
@@ -40,12 +48,23 @@ def _gains(jaxpr: Jaxpr) -> bool:
         jax.sharding.get_abstract_mesh().empty
         and any(applies(step) for step in steps for applies, _ in _RULES)
         and not any(step.primitive.name == "remat2" for step in steps)
-        and not is_opaque(jaxpr, _LEFT_WHOLE)
+        and not is_opaque(jaxpr, _CONTROL)
     )
+
+
+def _run(closed: Any, *inputs: Any) -> list[Any]:
+    return interpret(closed, inputs, lambda value: value, _apply)
 
 
 def _apply(step: JaxprEqn, operands: list[Any]) -> list[Any]:
     for applies, replacement in _RULES:
         if applies(step):
             return [replacement(step, *operands)]
-    return bind(step, operands, step.params)
+    name, params = step.primitive.name, step.params
+    if name == "sub" and all(map(is_known, operands)) and is_real(step):
+        # Such as the exponent in the derivative of a power.
+        return [dtype_of(step.outvars[0]).type(float(operands[0]) - float(operands[1]))]
+    if name == "scan" and _gains(params["jaxpr"].jaxpr):
+        body = params["jaxpr"]
+        params = {**params, "jaxpr": jax.make_jaxpr(partial(_run, body))(*body.in_avals)}
+    return bind(step, operands, params)

@@ -1,17 +1,26 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax import lax
+from scipy import special
 
 from jax_accel.models.interpreter import operations
 from jax_accel.models.rewriting import rewritten
+from tests.problems import both_dtypes
 
 pytestmark = [
     pytest.mark.parametrize("backend", ["cpu"], indirect=True),
     pytest.mark.usefixtures("backend"),
 ]
+
+
+def primitives(fun, x):
+    return {step.primitive.name for step in operations(jax.make_jaxpr(fun)(x).jaxpr)}
 
 
 def test_reductions_agree_with_numpy():
@@ -46,7 +55,7 @@ def test_a_gradient_keeps_its_custom_rule_and_loses_its_short_reductions():
     assert (50, 3) not in reduced
 
 
-def test_loops_branches_and_solves_are_left_whole():
+def test_loops_branches_and_solves_keep_their_results():
     points = np.random.default_rng(0).normal(size=(20, 3))
 
     def fun(x):
@@ -81,6 +90,113 @@ def test_logarithms_are_right_to_the_last_digits_and_at_the_edges(name, lowest):
         expected = getattr(np, name)(x)
 
     np.testing.assert_allclose(jax.jit(fun)(x), expected, rtol=3 * np.finfo(float).eps)
-    assert name not in {step.primitive.name for step in operations(jax.make_jaxpr(fun)(x).jaxpr)}
+    assert name not in primitives(fun, x)
     x = x[-100:]
     np.testing.assert_allclose(jax.jit(jax.jacfwd(fun))(x), np.diag(1 / (x - lowest)), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "ulps"),
+    [
+        ("exp", np.exp, 3),
+        ("expm1", np.expm1, 4),
+        ("logistic", special.expit, 3),
+        ("cosh", np.cosh, 5),
+        ("sinh", np.sinh, 6),
+    ],
+)
+def test_exponentials_are_right_to_the_last_digits_and_at_the_edges(name, truth, ulps):
+    rng, fun = np.random.default_rng(0), rewritten(getattr(lax, name))
+    edges = np.array([0, 708, 709.5, 709.79, 710.4, 711, 2000, 1e300, np.inf, np.nan])
+    wide = rng.normal(size=9000) * 10 ** rng.uniform(-20, 2, 9000)
+    x = np.concatenate([edges, -edges, wide, rng.uniform(-3, 3, 9000)]).reshape(-1, 4)
+
+    with np.errstate(over="ignore"):
+        expected = truth(x)
+
+    limits = np.finfo(float)
+    np.testing.assert_allclose(jax.jit(fun)(x), expected, ulps * limits.eps, limits.tiny)
+    assert name not in primitives(fun, x)
+
+
+@both_dtypes
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("lgamma", special.gammaln),
+        ("digamma", special.digamma),
+        ("polygamma", partial(special.polygamma, 1)),
+    ],
+)
+def test_gamma_functions_agree_with_scipy(name, truth, dtype):
+    rng = np.random.default_rng(0)
+    fun = rewritten(jax.vmap(jax.grad(lax.digamma)) if name == "polygamma" else getattr(lax, name))
+    # Near a pole, SciPy's own digamma loses digits.
+    negative = rng.uniform(0.1, 0.9, 3000) - rng.integers(1, 30, 3000)
+    x = dtype([*rng.uniform(0, 12, 3000), *10 ** rng.uniform(-15, 30, 3000), *negative])
+
+    tolerance = 32 * np.finfo(dtype).eps
+    np.testing.assert_allclose(jax.jit(fun)(x), truth(np.float64(x)), tolerance, tolerance)
+    assert not np.isfinite(jax.jit(fun)(np.resize(dtype([0, -1, -7, np.nan]), x.size))).any()
+    assert name not in primitives(fun, x)
+
+
+@both_dtypes
+@pytest.mark.parametrize("exponent", [-2.5, -1.0, 0.5, 1.0, 1.5, 4.0, 1.2])
+def test_whole_and_half_powers_and_their_slopes_need_no_general_power(exponent, dtype):
+    x = dtype([-2, 0, np.inf, np.nan, *np.geomspace(1e-6, 1e6, 30)])
+    fun = rewritten(lambda x: jax.jvp(lambda x: x**exponent, (x,), (jnp.ones_like(x),)))
+
+    with np.errstate(all="ignore"):
+        expected = x**exponent, exponent * x ** (dtype(exponent) - 1)
+
+    np.testing.assert_allclose(jax.jit(fun)(x), expected, 4 * np.finfo(dtype).eps)
+    assert ("pow" in primitives(fun, x)) == (exponent == 1.2)
+
+
+@pytest.mark.parametrize(
+    ("layout", "signal", "kernel", "strides", "padding", "shifted"),
+    [
+        (("NCH", "OIH", "NCH"), (3, 1, 90), (1, 1, 23), (1,), [(22, -4)], True),
+        (("WHNC", "HWIO", "NHWC"), (20, 15, 2, 1), (4, 7, 1, 1), (1, 1), "SAME", True),
+        (("NCH", "OIH", "NCH"), (1, 1, 90), (1, 1, 23), (2,), "VALID", False),
+        (("NCH", "OIH", "NCH"), (1, 2, 90), (2, 2, 23), (1,), "VALID", False),
+    ],
+)
+def test_a_filter_and_its_transpose_agree_with_xla(
+    layout, signal, kernel, strides, padding, shifted
+):
+    x, weights = (np.random.default_rng(0).normal(size=shape) for shape in (signal, kernel))
+
+    @jax.value_and_grad
+    def exact(x):
+        blurred = lax.conv_general_dilated(x, weights, strides, padding, dimension_numbers=layout)
+        return jnp.sum(jnp.sin(blurred) * np.linspace(0, 1, blurred.size).reshape(blurred.shape))
+
+    for actual, expected in zip(jax.jit(rewritten(exact))(x), jax.jit(exact)(x), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-12, atol=1e-12)
+    assert ("conv_general_dilated" not in primitives(rewritten(exact), x)) == shifted
+
+
+def test_a_filter_along_a_sharded_axis_is_left_to_xla():
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
+    x = jax.device_put(np.ones(200), jax.NamedSharding(mesh, jax.P("i")))
+    fun = jax.jit(rewritten(lambda x: jnp.convolve(x, np.ones(21), "same")))
+
+    assert "all-gather" not in fun.lower(x).compile().as_text()
+
+
+def test_a_grid_that_is_built_in_a_scan_keeps_its_gradient_under_vmap():
+    @jax.grad
+    def exact(x):
+        def advance(grid, rate):
+            return jnp.exp(-rate * grid) + jnp.roll(grid, 1, 0) / 2, None
+
+        return jnp.sum(lax.scan(advance, x.reshape(40, 30), np.arange(3.0))[0] ** 2)
+
+    x = np.random.default_rng(0).random((2, 1200))
+
+    actual = jax.jit(jax.vmap(rewritten(exact)))(x)
+
+    np.testing.assert_allclose(actual, jax.jit(jax.vmap(exact))(x), atol=1e-13)
+    assert "exp" not in primitives(rewritten(exact), x[0])

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_accel.models.cost import shape_of
+from jax_accel.models.cost import dtype_of, shape_of
 
 _REDUCTIONS: dict[str, tuple[Callable, Callable]] = {
     "reduce_sum": (jnp.sum, lax.add),
@@ -25,7 +25,7 @@ _REDUCED, _KEPT = 10, 4
 def is_short_reduction(step: JaxprEqn) -> bool:
     if step.primitive.name not in _REDUCTIONS or len(shape := shape_of(step.invars[0])) < 2:
         return False
-    floating = jnp.issubdtype(step.invars[0].aval.dtype, jnp.floating)  # type: ignore[attr-defined]
+    floating = jnp.issubdtype(dtype_of(step.invars[0]), jnp.floating)
     return floating and 1 < shape[-1] <= (
         _REDUCED if len(shape) - 1 in step.params["axes"] else _KEPT
     )

@@ -1,0 +1,73 @@
+"""Which functions of long arrays have a faster form, and when."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jax_accel.models.cost import dtype_of, shape_of
+from jax_accel.models.kernels import elementary, gamma
+from jax_accel.models.kernels.fusion import MIN_GRID_ENTRIES, unfused
+
+_MIN_ENTRIES = 16
+_HIGHEST_POWER = 8
+
+
+def is_known(value: Any) -> bool:
+    """Whether it is one number, and known while tracing."""
+    return not isinstance(value, jax.core.Tracer) and jnp.ndim(value) == 0
+
+
+def _power(x: Array, exponent: Any) -> Array:
+    """Products and a root for a whole or half exponent, where XLA would call the C library."""
+    if not is_known(exponent) or abs(exponent) > _HIGHEST_POWER or 2 * exponent % 1 != 0:
+        return lax.pow(x, exponent)
+    whole, half = divmod(abs(int(2 * exponent)), 2)
+    result = x**whole * jnp.sqrt(x) if half else x**whole
+    return 1 / result if exponent < 0 else result
+
+
+def _polygamma(order: Any, x: Array) -> Array:
+    return gamma.trigamma(x) if is_known(order) and order == 1 else lax.polygamma(order, x)
+
+
+_FLOAT32: dict[str, Callable[..., Array]] = {
+    "lgamma": gamma.log_gamma,
+    "digamma": gamma.digamma,
+    "polygamma": _polygamma,
+    "pow": _power,
+}
+_FORMS = {
+    "float32": _FLOAT32,
+    "float64": {
+        **_FLOAT32,
+        "exp": elementary.exp,
+        "expm1": elementary.expm1,
+        "cosh": elementary.cosh,
+        "sinh": elementary.sinh,
+        "logistic": elementary.logistic,
+        "log": elementary.log,
+        "log1p": elementary.log1p,
+    },
+}
+
+
+def has_faster_form(step: JaxprEqn) -> bool:
+    return (
+        step.primitive.name in _FORMS["float64"]
+        and step.primitive.name in _FORMS.get(dtype_of(step.outvars[0]).name, ())
+        and math.prod(shape_of(step.outvars[0])) >= _MIN_ENTRIES
+    )
+
+
+def by_faster_form(step: JaxprEqn, *operands: Any) -> Array:
+    form, x = _FORMS[dtype_of(step.outvars[0]).name][step.primitive.name], operands[0]
+    if len(operands) == 1 and x.shape[-1] < _MIN_ENTRIES and x.size >= MIN_GRID_ENTRIES:
+        # Only the last axis is vectorised.
+        return unfused(form(unfused(x).ravel())).reshape(x.shape)
+    # Otherwise XLA may repeat the formula inside each sum, one operation at a time.
+    return lax.optimization_barrier(form(*operands))
