@@ -1,5 +1,6 @@
 """Replaces the operations of an objective that XLA compiles badly for a CPU."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from jax_accel.hardware import on_cpu
 from jax_accel.models.cost import dtype_of, equations
 from jax_accel.models.interpreter import bind, interpret, is_opaque, is_real
 from jax_accel.models.kernels.convolutions import by_shifts, is_filter
-from jax_accel.models.kernels.entrywise import by_faster_form, has_faster_form, is_known
+from jax_accel.models.kernels.entrywise import by_faster_form, has_faster_form, known
 from jax_accel.models.kernels.fusion import from_memory, is_flattening
 from jax_accel.models.kernels.short_axes import by_columns, is_short_reduction
 
@@ -61,9 +62,11 @@ def _apply(step: JaxprEqn, operands: list[Any]) -> list[Any]:
         if applies(step):
             return [replacement(step, *operands)]
     name, params = step.primitive.name, step.params
-    if name == "sub" and all(map(is_known, operands)) and is_real(step):
-        # Such as the exponent in the derivative of a power.
-        return [dtype_of(step.outvars[0]).type(float(operands[0]) - float(operands[1]))]
+    if name == "sub" and is_real(step):
+        # The exponent in the derivative of a power must stay known.
+        difference = known(operands[0]) - known(operands[1])
+        if math.isfinite(difference):
+            return [dtype_of(step.outvars[0]).type(difference)]
     if name == "scan" and _gains(params["jaxpr"].jaxpr):
         body = params["jaxpr"]
         params = {**params, "jaxpr": jax.make_jaxpr(partial(_run, body))(*body.in_avals)}

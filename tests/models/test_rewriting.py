@@ -154,6 +154,16 @@ def test_whole_and_half_powers_and_their_slopes_need_no_general_power(exponent, 
     assert ("pow" in primitives(fun, x)) == (exponent == 1.2)
 
 
+def test_an_exponent_may_be_a_closed_over_array_or_traced():
+    x, exponent = np.arange(1.0, 21), jnp.asarray(2.5)
+
+    def slopes(exponent):
+        return rewritten(jax.grad(lambda x: jnp.sum(x**exponent)))(x)
+
+    np.testing.assert_allclose(jax.jit(lambda: slopes(exponent))(), 2.5 * x**1.5, rtol=1e-14)
+    np.testing.assert_allclose(jax.jit(slopes)(exponent), 2.5 * x**1.5, rtol=1e-14)
+
+
 @pytest.mark.parametrize(
     ("layout", "signal", "kernel", "strides", "padding", "shifted"),
     [

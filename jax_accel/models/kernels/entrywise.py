@@ -17,22 +17,23 @@ _MIN_ENTRIES = 16
 _HIGHEST_POWER = 8
 
 
-def is_known(value: Any) -> bool:
-    """Whether it is one number, and known while tracing."""
-    return not isinstance(value, jax.core.Tracer) and jnp.ndim(value) == 0
+def known(value: Any) -> float:
+    """The value, if it is one number that is known while tracing, and otherwise NaN."""
+    return math.nan if isinstance(value, jax.core.Tracer) or jnp.ndim(value) else float(value)
 
 
 def _power(x: Array, exponent: Any) -> Array:
     """Products and a root for a whole or half exponent, where XLA would call the C library."""
-    if not is_known(exponent) or abs(exponent) > _HIGHEST_POWER or 2 * exponent % 1 != 0:
+    halves = 2 * known(exponent)
+    if not (halves.is_integer() and abs(halves) <= 2 * _HIGHEST_POWER):
         return lax.pow(x, exponent)
-    whole, half = divmod(abs(int(2 * exponent)), 2)
+    whole, half = divmod(abs(int(halves)), 2)
     result = x**whole * jnp.sqrt(x) if half else x**whole
-    return 1 / result if exponent < 0 else result
+    return 1 / result if halves < 0 else result
 
 
 def _polygamma(order: Any, x: Array) -> Array:
-    return gamma.trigamma(x) if is_known(order) and order == 1 else lax.polygamma(order, x)
+    return gamma.trigamma(x) if known(order) == 1 else lax.polygamma(order, x)
 
 
 _FLOAT32: dict[str, Callable[..., Array]] = {
