@@ -48,6 +48,10 @@ def dtype_of(variable: Any) -> Any:
     return variable.aval.dtype
 
 
+def is_on_mesh(variable: Any) -> bool:
+    return not variable.aval.sharding.mesh.empty
+
+
 def _size(variable: Any) -> int:
     return math.prod(shape_of(variable))
 

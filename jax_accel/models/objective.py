@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr
 
 from jax_accel.hardware import hardware
+from jax_accel.models.condensing import condensed
 from jax_accel.models.cost import entries_per_row, equations
 from jax_accel.models.interpreter import has_explicit_mesh
 from jax_accel.models.rewriting import rewritten
@@ -142,8 +143,17 @@ class Objective:
         return self.linearize(self.gradient, x)
 
     def hessian(self, x: Array) -> Array:
-        identity = jnp.eye(x.size, dtype=x.dtype)
-        return rewritten(lambda x: apply_to_rows(self.hessian_product(x), identity))(x)
+        return rewritten(lambda x: self.matrix_of(self.hessian_product(x), x.dtype))(x)
+
+    def matrix_of(self, product: VectorMap, dtype: jnp.dtype) -> Array:
+        """The whole matrix of a `product` that stands for this objective's Hessian."""
+        identity = jnp.eye(self.like.size, dtype=dtype)
+        like = jax.ShapeDtypeStruct(self.like.shape, dtype)
+        # Differences are not linear step by step.
+        short = None if self.linearize is _differences else condensed(product, like)
+        if short is None:
+            return apply_to_rows(product, identity)
+        return rewritten(jax.vmap(short))(identity)
 
 
 def apply_to_rows(product: VectorMap, rows: Array) -> Array:

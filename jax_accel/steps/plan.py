@@ -89,9 +89,12 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
         algebra += 3 * rank * device.pivot
 
     thinned = ThinnedHessian(objective)
-    block = jax.ShapeDtypeStruct((rank, size), thinned.dtype)
-    products = block_cost(jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block).jaxpr)
-    price = (products + algebra) / step
+    if rank == size:
+        products = jax.make_jaxpr(thinned.sample)(x)
+    else:
+        block = jax.ShapeDtypeStruct((rank, size), thinned.dtype)
+        products = jax.make_jaxpr(jax.vmap(thinned.product, (None, 0)))(x, block)
+    price = (block_cost(products.jaxpr) + algebra) / step
     limit = _MAX_FACTOR_PRICE if rank == size else _MAX_SKETCH_PRICE
     if composite:
         # Secant steps find a face cheaply, and curvature bought before then is wasted.

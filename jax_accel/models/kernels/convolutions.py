@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jax_accel.models.cost import shape_of
+from jax_accel.models.cost import is_on_mesh, shape_of
 from jax_accel.models.interpreter import is_real
 
 _MIN_TAPS, _TAPS_PER_PASS = 16, 10
@@ -26,7 +26,7 @@ def is_filter(step: JaxprEqn) -> bool:
         {*channels, *spacings} == {1}
         and is_real(step)
         # A shift along a sharded axis would gather it.
-        and step.invars[0].aval.sharding.mesh.empty  # type: ignore[attr-defined]
+        and not is_on_mesh(step.invars[0])
         and _MIN_TAPS < math.prod(kernel) < math.prod(shape_of(step.outvars[0]))
     )
 
