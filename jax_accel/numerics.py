@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jax_accel.hardware import on_cpu
 from jax_accel.reductions import dot
 from jax_accel.types import Point, PyTree, Scalar
 
@@ -19,9 +20,10 @@ T = TypeVar("T")
 def full_precision() -> Iterator[None]:
     """A scope or decorator for matrix products. By default a GPU keeps three digits of float32.
 
-    A derivative rule is traced outside its caller's scope, so it needs its own.
+    A CPU keeps them all, and from jax 0.12 it takes five times as long if it is asked to. A
+    derivative rule is traced outside its caller's scope, so it needs its own.
     """
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("default" if on_cpu() else "highest"):
         yield
 
 

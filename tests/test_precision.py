@@ -1,4 +1,7 @@
-"""No float32 product is left to a GPU's default, which keeps three digits."""
+"""No float32 product is left to a GPU's default, which keeps three digits.
+
+A CPU keeps them all by default, and is slowed by a request for them.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -45,12 +48,24 @@ CALLS = {
 }
 
 
+on_gpu = pytest.mark.parametrize("backend", ["gpu"], indirect=True)
+
+
+@on_gpu
 @pytest.mark.parametrize("name", CALLS)
-def test_every_product_asks_for_full_precision(name):
+def test_every_product_asks_for_full_precision(name, backend):
     assert precisions(CALLS[name]) == {(lax.Precision.HIGHEST,) * 2}
 
 
-def test_an_objective_may_ask_for_less():
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_none_does_on_a_cpu(backend):
+    with jax.default_matmul_precision("highest"):
+        found = precisions(lambda data: ja.minimize(lambda x: loss(x, data), START).x)
+    assert found == {(lax.Precision.DEFAULT,) * 2}
+
+
+@on_gpu
+def test_an_objective_may_ask_for_less(backend):
     def coarse(x, data):
         return jnp.sum(jnp.cosh(jnp.matmul(data, x, precision="default")))
 

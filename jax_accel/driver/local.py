@@ -16,6 +16,7 @@ from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS, dense_balance, probed_balance
 from jax_accel.models.face import safe_sizes
+from jax_accel.models.rewriting import rewritten
 from jax_accel.numerics import epsilon, finite_or_zero, nonzero
 from jax_accel.protocols import Problem
 from jax_accel.reductions import dot
@@ -85,7 +86,7 @@ def local_model(problem: Problem, point: Point) -> Local:
         hessian = finite_or_zero(objective.hessian(x))
         product, scale, counts = partial(dot, hessian), dense_balance(hessian), Counts(hessians=1)
     else:
-        exact = objective.hessian_product(x)
+        exact = rewritten(objective.hessian_product(x))
         product, counts = lambda v: finite_or_zero(exact(v)), Counts(products=BALANCING_PRODUCTS)
         scale = probed_balance(product, jnp.ones_like(x))
 

@@ -12,14 +12,15 @@ import numpy as np
 from jax import Array, lax
 
 from jax_accel.flow.tableau import COUPLING, END, ERROR, INTERPOLATION, NODES, STAGES
+from jax_accel.numerics import full_precision
 
 _WHOLE, _FIRST, _LAST = COUPLING[END], np.eye(STAGES)[0], np.eye(STAGES)[END]
 _DENSE = np.vstack([_WHOLE, _FIRST - _WHOLE, 2 * _WHOLE - _FIRST - _LAST, INTERPOLATION])
 
 
+@full_precision()
 def _combine(weights: Any, slopes: Array) -> Array:
-    weights = jnp.asarray(weights, slopes.dtype)
-    return jnp.tensordot(weights, slopes, 1, precision="highest")
+    return jnp.tensordot(jnp.asarray(weights, slopes.dtype), slopes, 1)
 
 
 class _Interpolant(diffrax.AbstractLocalInterpolation):

@@ -13,6 +13,7 @@ from jax_accel.models.condensing import condensed
 from jax_accel.models.cost import entries_per_row, equations
 from jax_accel.models.interpreter import has_explicit_mesh
 from jax_accel.models.rewriting import rewritten
+from jax_accel.models.substitution import substituted
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import largest
 from jax_accel.types import Point, VectorMap
@@ -81,7 +82,7 @@ class Objective:
     def __init__(self, fun: VectorMap, like: Array, penalty: VectorMap | None = None) -> None:
         self._penalty = penalty
         self.like = jax.ShapeDtypeStruct(like.shape, like.dtype)
-        self.fun = lambda x: check_scalar(fun(x)).astype(like.dtype)
+        self.fun = substituted(lambda x: check_scalar(fun(x)).astype(like.dtype))
         # Inlined `jit` differentiates once, however often the solver evaluates.
         self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
         self._evaluate = jax.jit(rewritten(self.value_and_grad), inline=True)

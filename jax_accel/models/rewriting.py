@@ -15,6 +15,7 @@ from jax_accel.models.interpreter import bind, interpret, is_opaque, is_real
 from jax_accel.models.kernels.convolutions import by_shifts, is_filter
 from jax_accel.models.kernels.entrywise import by_faster_form, has_faster_form, known
 from jax_accel.models.kernels.fusion import from_memory, is_flattening
+from jax_accel.models.kernels.products import is_vector_first, matrix_first
 from jax_accel.models.kernels.short_axes import by_columns, is_short_reduction
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ _RULES = (
     (has_faster_form, by_faster_form),
     (is_filter, by_shifts),
     (is_flattening, from_memory),
+    (is_vector_first, matrix_first),
 )
 _CONTROL = "cond", "while", "scan", "custom_linear_solve"
 

@@ -154,6 +154,47 @@ def test_whole_and_half_powers_and_their_slopes_need_no_general_power(exponent, 
     assert ("pow" in primitives(fun, x)) == (exponent == 1.2)
 
 
+@both_dtypes
+def test_general_powers_are_right_to_the_last_digits(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    y = dtype(rng.uniform(-4, 4, 20_000))
+    x = dtype(2 ** (rng.uniform(-1, 1, y.size) * (limits.maxexp - 9) / np.maximum(abs(y), 1)))
+    x[0], y[0] = 0, 0.3
+    fun = jax.jit(lambda x, y: rewritten(lambda x: lax.pow(x, y))(x))
+
+    np.testing.assert_allclose(fun(x, y), np.longdouble(x) ** y, 6 * limits.eps)
+    assert (fun(x, y) != lax.pow(x, y)).any()
+    odd = (-2, 3), (-2, 0.3), (0, 0), (0, -1), (np.inf, 0.3), (1, np.nan), (limits.max, 1.1), (1.3, 99)
+    for x[0], y[0] in odd:
+        np.testing.assert_array_equal(fun(x, y), lax.pow(x, y))
+
+
+@both_dtypes
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_waves_are_right_to_the_last_digits_near_their_zeros_and_far_out(name, dtype):
+    rng, limits, exact = np.random.default_rng(0), np.finfo(dtype), getattr(lax, name)
+    reach = 2.0 ** (limits.nmant // 2)
+    wide = rng.choice([-1, 1], 9000) * np.geomspace(1e-20, reach, 9000)
+    x = dtype([0, np.nan, *wide, *rng.uniform(-9, 9, 9000), *np.arange(-999, 999) * np.pi / 2])
+    fun = jax.jit(rewritten(exact))
+
+    np.testing.assert_allclose(fun(x), getattr(np, name)(np.longdouble(x)), 3 * limits.eps)
+    assert (fun(x) != exact(x))[2:].any()
+    for x[0] in (1e30, -4 * reach, np.inf):
+        np.testing.assert_array_equal(fun(x), exact(x))
+
+
+@pytest.mark.parametrize("subscripts", ["i,ij->j", "j,ij->i"])
+def test_a_large_matrix_comes_first_in_its_product_with_a_vector(subscripts):
+    matrix = np.random.default_rng(0).normal(size=(400, 400))
+    axes = ((0,), (int(subscripts[0] == "j"),)), ((), ())
+    fun = rewritten(lambda x: lax.dot_general(x, matrix, axes))
+
+    np.testing.assert_allclose(fun(matrix[0]), np.einsum(subscripts, matrix[0], matrix), atol=1e-12)
+    [product] = operations(jax.make_jaxpr(fun)(matrix[0]).jaxpr)
+    assert product.invars[0].aval.ndim == 2
+
+
 def test_an_exponent_may_be_a_closed_over_array_or_traced():
     x, exponent = np.arange(1.0, 21), jnp.asarray(2.5)
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from jax_accel.models.cost import dtype_of, shape_of
-from jax_accel.models.kernels import elementary, gamma
+from jax_accel.models.kernels import elementary, gamma, waves
 from jax_accel.models.kernels.fusion import MIN_GRID_ENTRIES, unfused
 
 _MIN_ENTRIES = 16
@@ -23,10 +23,11 @@ def known(value: Any) -> float:
 
 
 def _power(x: Array, exponent: Any) -> Array:
-    """Products and a root for a whole or half exponent, where XLA would call the C library."""
+    """A whole or half exponent takes only products and a root."""
+    x = jnp.asarray(x)
     halves = 2 * known(exponent)
     if not (halves.is_integer() and abs(halves) <= 2 * _HIGHEST_POWER):
-        return lax.pow(x, exponent)
+        return elementary.power(x, jnp.asarray(exponent, x.dtype))
     whole, half = divmod(abs(int(halves)), 2)
     result = x**whole * jnp.sqrt(x) if half else x**whole
     return 1 / result if halves < 0 else result
@@ -41,6 +42,8 @@ _FLOAT32: dict[str, Callable[..., Array]] = {
     "digamma": gamma.digamma,
     "polygamma": _polygamma,
     "pow": _power,
+    "sin": waves.sin,
+    "cos": waves.cos,
 }
 _FORMS = {
     "float32": _FLOAT32,
@@ -58,10 +61,10 @@ _FORMS = {
 
 
 def has_faster_form(step: JaxprEqn) -> bool:
-    return (
-        step.primitive.name in _FORMS["float64"]
-        and step.primitive.name in _FORMS.get(dtype_of(step.outvars[0]).name, ())
-        and math.prod(shape_of(step.outvars[0])) >= _MIN_ENTRIES
+    return any(
+        math.prod(shape_of(result)) >= _MIN_ENTRIES
+        and step.primitive.name in _FORMS.get(dtype_of(result).name, ())
+        for result in step.outvars
     )
 
 

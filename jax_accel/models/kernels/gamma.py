@@ -8,13 +8,13 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jax_accel.models.kernels.elementary import log, polynomial
+from jax_accel.models.kernels.elementary import log, nearest_integer, polynomial
+from jax_accel.models.kernels.waves import small_sine
 
 # The Bernoulli numbers of orders 2, 4, and so on.
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510
-_SINE = [(-(math.pi**2)) ** term / math.factorial(2 * term + 1) for term in range(11)]
 
 
 class _Reduced(NamedTuple):
@@ -28,9 +28,9 @@ class _Reduced(NamedTuple):
     @classmethod
     def of(cls, x: Array) -> "_Reduced":
         # From this argument on, as many terms of the series are exact.
-        count = x.dtype.itemsize
+        count = 8 if x.dtype == jnp.float64 else 4
         y = jnp.where(x < 0, 1 - x, x)
-        offset = x - lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+        offset = x - nearest_integer(x)
         factors = [y + shift for shift in range(count)]
         return cls(jnp.where(y < count, y + count, y), y < count, factors, offset)
 
@@ -45,7 +45,7 @@ class _Reduced(NamedTuple):
 
 def _sine(x: Array) -> Array:
     """sin(πx) / π, for x from -½ to ½."""
-    return x * polynomial(_SINE, x * x)
+    return small_sine(math.pi * x) * (1 / math.pi)
 
 
 def log_gamma(x: Array) -> Array:
