@@ -64,16 +64,6 @@ def sensor_positions(rng):
     return Case(fun, start.ravel(), (places[:20], neighbours, ranges))
 
 
-def student_covariance(rng):
-    def fun(p, samples):
-        root = jnp.diag(jnp.exp(p[10:20])).at[np.triu_indices(10, 1)].set(p[20:])
-        distances = jnp.sum(((samples - p[:10]) @ root) ** 2, axis=1)
-        return 7 * jnp.mean(jnp.log1p(distances / 4)) - jnp.sum(p[10:20])
-
-    samples = correlated(rng, 4000, 10, 0.85) / np.sqrt(rng.chisquare(4, (4000, 1)) / 4)
-    return Case(fun, np.zeros(65), (samples * rng.lognormal(size=10) + 1,))
-
-
 def dose_response(rng):
     def curve(p, log_doses):
         return p[0] + p[1] * jax.nn.sigmoid(p[2] * (log_doses - p[3]))
@@ -194,14 +184,36 @@ def graph_labels(rng):
     return Case(fun, np.zeros(15_000), (ends, known))
 
 
-def power_curve(rng):
-    def fun(p, times, readings):
-        curve = p[0] + p[1] * times ** p[2] * jnp.exp(-p[3] * times)
-        return jnp.sum(p[4] + ((readings - curve) * jnp.exp(-p[4])) ** 2 / 2)
+def zero_inflated(rng):
+    def fun(p, features, counts):
+        absence, log_rates = features @ p[:12], features @ p[12:]
+        present = jax.nn.log_sigmoid(-absence) + counts * log_rates - jnp.exp(log_rates)
+        either = jnp.logaddexp(jax.nn.log_sigmoid(absence), present)
+        return -jnp.mean(jnp.where(counts == 0, either, present))
 
-    times = rng.uniform(0.2, 10, 3000)
-    readings = 1 + 4 * times**0.7 * np.exp(-0.3 * times) + rng.normal(size=3000) / 4
-    return Case(fun, np.array([0, 3, 1, 0.5, 0]), (times, readings))
+    features = np.column_stack([np.ones(6000), correlated(rng, 6000, 11, 0.6)])
+    present = features @ rng.normal(size=12) / 3 < rng.logistic(size=6000)
+    counts = present * rng.poisson(np.exp(1 + features @ rng.normal(size=12) / 6))
+    return Case(fun, np.zeros(24), (features, 1.0 * counts))
+
+
+def travel_choice(rng):
+    def fun(w, attributes, chosen):
+        return -jnp.mean(jnp.sum(chosen * jax.nn.log_softmax(attributes @ w), axis=1))
+
+    attributes = correlated(rng, 3000 * 6, 25, 0.7).reshape(3000, 6, 25) * rng.lognormal(size=25)
+    utilities = attributes @ rng.normal(size=25) / 5 + rng.gumbel(size=(3000, 6))
+    return Case(fun, np.zeros(25), (attributes, np.eye(6)[utilities.argmax(1)]))
+
+
+def inpainting(rng):
+    def fun(x, known, seen):
+        u = x.reshape(seen.shape)
+        bends = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+        smooth = jnp.sum(jnp.sqrt(1 + bends**2)) + jnp.sum(slopes_squared(u)) / 10
+        return 5 * jnp.sum(known * (u - seen) ** 2) + smooth
+
+    return Case(fun, np.zeros(150**2), (1.0 * (rng.random((150, 150)) < 0.2), picture(rng, 150, 0)))
 
 
 HELD_OUT = {
@@ -212,7 +224,6 @@ HELD_OUT = {
         quantile_regression,
         latent_intensity,
         sensor_positions,
-        student_covariance,
         dose_response,
         count_embedding,
         group_effects,
@@ -224,6 +235,8 @@ HELD_OUT = {
         metric_learning,
         gamma_regression,
         graph_labels,
-        power_curve,
+        zero_inflated,
+        travel_choice,
+        inpainting,
     )
 }

@@ -367,6 +367,26 @@ def spike_deconvolution(rng):
     return Case(fun, np.zeros(8000), (response, trace + rng.normal(size=8000) / 20))
 
 
+def student_covariance(rng):
+    def fun(p, samples):
+        root = jnp.diag(jnp.exp(p[10:20])).at[np.triu_indices(10, 1)].set(p[20:])
+        distances = jnp.sum(((samples - p[:10]) @ root) ** 2, axis=1)
+        return 7 * jnp.mean(jnp.log1p(distances / 4)) - jnp.sum(p[10:20])
+
+    samples = correlated(rng, 4000, 10, 0.85) / np.sqrt(rng.chisquare(4, (4000, 1)) / 4)
+    return Case(fun, np.zeros(65), (samples * rng.lognormal(size=10) + 1,))
+
+
+def power_curve(rng):
+    def fun(p, times, readings):
+        curve = p[0] + p[1] * times ** p[2] * jnp.exp(-p[3] * times)
+        return jnp.sum(p[4] + ((readings - curve) * jnp.exp(-p[4])) ** 2 / 2)
+
+    times = rng.uniform(0.2, 10, 3000)
+    readings = 1 + 4 * times**0.7 * np.exp(-0.3 * times) + rng.normal(size=3000) / 4
+    return Case(fun, np.array([0, 3, 1, 0.5, 0]), (times, readings))
+
+
 FILES = ("a9a", "mushrooms", "german_numer")
 
 # The default method was developed against these and the data files.
@@ -404,6 +424,8 @@ TUNED = {
     "sequence_labelling": sequence_labelling,
     "nonlinear_diffusion": nonlinear_diffusion,
     "spike_deconvolution": spike_deconvolution,
+    "student_covariance": student_covariance,
+    "power_curve": power_curve,
 }
 
 

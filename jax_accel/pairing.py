@@ -6,8 +6,9 @@ from jax_accel.geometry.composite import combine
 from jax_accel.loops.acceleration import Acceleration
 from jax_accel.loops.descent import Descent
 from jax_accel.policies import Adaptive, Polynomial
-from jax_accel.protocols import Method, Problem
+from jax_accel.protocols import Method, Problem, Stages, State
 from jax_accel.steps.gradient import AdaptiveGradientStep, GradientStep
+from jax_accel.steps.maintenance import maintain, needs_maintenance
 from jax_accel.steps.plan import choose_plan
 from jax_accel.steps.quasi_newton import QuasiNewtonStep
 from jax_accel.steps.taylor import TaylorStep
@@ -24,7 +25,24 @@ class Default(Descent):
 
     def for_problem(self, problem: Problem) -> Method:
         plan = choose_plan(problem.objective, is_composite(problem.geometry))
-        return Descent(QuasiNewtonStep(plan))
+        return (Staged if plan.staged else Descent)(QuasiNewtonStep(plan))
+
+
+class Staged(Descent):
+    """Secant steps whose maintenance a driver may do apart."""
+
+    move: QuasiNewtonStep
+
+    def stages(self) -> Stages:
+        plan = self.move.plan
+        assert plan is not None
+
+        def upkeep(problem: Problem, state: State) -> State:
+            inner, here, counts = maintain(problem, plan, state.inner, state.iterate, ~state.halted)
+            return State(here, None, state.halted, state.counts.plus(counts), inner)
+
+        rest = Descent(QuasiNewtonStep(plan, maintained=True))
+        return Stages(lambda state: needs_maintenance(plan, state.inner), upkeep, rest)
 
 
 class RateMatching(Acceleration):

@@ -1,6 +1,7 @@
 """The interfaces between drivers, methods and steps. All positions here are packed vectors."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -60,6 +61,14 @@ class State(NamedTuple):
         return cls(unevaluated, query, jnp.array(False), Counts().plus(), inner)
 
 
+class Stages(NamedTuple):
+    """A method's step, as an `upkeep` that is only sometimes `due`, and then a step of `rest`."""
+
+    due: Callable[[State], Array]
+    upkeep: Callable[[Problem, State], State]
+    rest: "Method"
+
+
 class Method(eqx.Module):
     """All that a driver sees. A method knows nothing of stopping, traces or pytrees."""
 
@@ -80,6 +89,10 @@ class Method(eqx.Module):
     def for_problem(self, problem: Problem) -> "Method":
         """The method fitted to the objective's cost. Its state may shrink, and never grows."""
         return self
+
+    def stages(self) -> Stages | None:
+        """The same steps, if a driver gains by keeping their upkeep out of its tightest loop."""
+        return None
 
     @abc.abstractmethod
     def init(self, x: Array, geometry: Geometry | None) -> State:

@@ -1,5 +1,6 @@
 """Runs a method until its iterates settle, audits the point, and goes on if the audit fails."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -142,8 +143,30 @@ class Loop:
         iterates = None if iterates is None else iterates.at[run.steps].set(point.x)
         return run._replace(trace=Trace(values.at[run.steps].set(point.value), iterates))
 
-    def _step(self, start: Point, current: _Run) -> _Run:
-        method, objective, stride = self._method, self._problem.objective, self._stride
+    def _steps(self, start: Point, current: _Run, unfinished: Callable[[_Run], Array]) -> _Run:
+        def idling(current: _Run) -> _Run:
+            # Under `vmap` a waiting lane steps too, and its result is discarded.
+            return current._replace(state=current.state._replace(halted=~unfinished(current)))
+
+        def repeated(method: Method, going: Callable[[_Run], Array], current: _Run) -> _Run:
+            return lax.while_loop(going, lambda c: self._step(method, start, idling(c)), current)
+
+        stages = self._method.stages()
+        if stages is None:
+            return repeated(self._method, unfinished, current)
+
+        def stage(first: _Run) -> _Run:
+            def going(current: _Run) -> Array:
+                ready = (current.steps == first.steps) | ~stages.due(current.state)
+                return unfinished(current) & ready
+
+            state = stages.upkeep(self._problem, idling(first).state)
+            return repeated(stages.rest, going, first._replace(state=state))
+
+        return lax.while_loop(unfinished, stage, current)
+
+    def _step(self, method: Method, start: Point, current: _Run) -> _Run:
+        objective, stride = self._problem.objective, self._stride
         old, best = current.state, current.best
         here = old.iterate
         if old.query is not None:
@@ -195,12 +218,7 @@ class Loop:
         def unfinished(current: _Run) -> Array:
             return running & ~due(current) & (current.steps < limit)
 
-        def step_or_idle(current: _Run) -> _Run:
-            # Under `vmap` a waiting lane steps too, and its result is discarded.
-            state = current.state._replace(halted=~unfinished(current))
-            return self._step(start, current._replace(state=state))
-
-        current = lax.while_loop(unfinished, step_or_idle, current)
+        current = self._steps(start, current, unfinished)
         state, steps = current.state, current.steps
         point = state.iterate if method.evaluates else problem.objective.evaluate(state.iterate.x)
         finite = point.finite & (method.adaptive | ~state.halted)

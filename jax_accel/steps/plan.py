@@ -27,6 +27,7 @@ _SKETCH_SIZE = 50_000
 # Curvature that costs more steps than this is not worth the room that it takes.
 _MAX_FACTOR_PRICE, _MAX_SKETCH_PRICE = 150, 40
 _FACE_STEPS = 16
+_STAGED_STEP = 10  # the dearest step that is staged, in delays of its small operations
 _COUPLING = 16  # a matrix's entries per variable
 
 
@@ -40,6 +41,8 @@ class Plan(NamedTuple):
         price: what one purchase costs, in steps.
         parts: how many purchases, each of a sample, would cover the data.
         stride: the steps between updates of the diagonal metric.
+        staged: whether purchases stand outside the loop of steps. From jax 0.12, XLA then makes
+            one kernel of that loop, which suits cheap steps on a CPU.
     """
 
     memory: int
@@ -47,6 +50,7 @@ class Plan(NamedTuple):
     price: float = 2 * BALANCING_PRODUCTS
     parts: int = 1
     stride: int = 1
+    staged: bool = False
 
 
 def largest_plan(size: int) -> Plan:
@@ -67,9 +71,9 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     per_pair = traffic_cost(5 * size * pair_dtype(x).itemsize)
     memory = min(memory, max(int(0.25 * (gradient + device.step) / per_pair), _MIN_MEMORY))
     step = gradient + overhead + memory * per_pair
-    secant = Plan(
-        memory, 0, stride=1 if gradient + device.step > 2 * overhead or rank == size else 4
-    )
+    stride = 1 if gradient + device.step > 2 * overhead or rank == size else 4
+    staged = on_cpu() and not composite and step < _STAGED_STEP * device.step
+    secant = Plan(memory, 0, stride=stride, staged=staged)
     # A GPU can afford any sketch, but one seldom helps unless a dense matrix couples the variables.
     futile = not on_cpu() and rank < size and largest_matrix(objective.jaxpr) < _COUPLING * size
     if rank == 0 or futile:
@@ -104,4 +108,4 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     if rank == size:
         # Long before older pairs could help, slow progress would have bought a new Hessian.
         memory = min(memory, max(round(2 * price), _MEMORY_BESIDE_HESSIAN))
-    return Plan(memory, rank, price, thinned.parts if rank == size else 1, secant.stride)
+    return Plan(memory, rank, price, thinned.parts if rank == size else 1, stride, staged)

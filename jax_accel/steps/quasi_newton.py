@@ -1,81 +1,45 @@
 """The default step: secant corrections to curvature that is bought only when it pays."""
 
 from functools import partial
-from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jax_accel.branching import select, when
-from jax_accel.geometry.base import is_composite
-from jax_accel.models.balance import BALANCING_PRODUCTS
+from jax_accel.branching import when
 from jax_accel.models.curvature import (
     MAX_FACTOR_SIZE,
     Curvature,
     curvature_floor,
-    factored,
-    rebalanced,
-    sketched,
 )
-from jax_accel.models.face import Face, ProxFace, face_at
+from jax_accel.models.face import ProxFace, face_at
 from jax_accel.models.secant import (
-    Pairs,
     apply_metric,
-    latest,
-    newest,
     no_pairs,
     remember,
     update_diagonal,
 )
-from jax_accel.models.thinning import ThinnedHessian
-from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.line_search import Searched, line_search, longest_step
+from jax_accel.steps.maintenance import maintain
 from jax_accel.steps.newton import newton_step
 from jax_accel.steps.plan import Plan, largest_plan
-from jax_accel.steps.proximal_newton import proximal_newton
-from jax_accel.steps.purchase import Ledger, review, review_period
+from jax_accel.steps.purchase import Ledger
+from jax_accel.steps.secant_state import Metric, QuasiNewtonState
 from jax_accel.types import Counts, Point
 
-# Older pairs describe curvature that a new Hessian knows better.
-_PAIRS_KEPT = 2
-# Progress below this many nats per step suggests that the variables have very different units.
-_CRAWL = 0.2
 # Shorter than a Newton step's, since pairs know little of the curvature ahead.
 _LONGEST_MOVE = 2
 
 
-class Metric(NamedTuple):
-    """What the pairs correct: `boost` times the diagonal, or times bought curvature."""
-
-    curvature: Curvature
-    bought: Array
-    boost: Array
-
-    @property
-    def sizes(self) -> Array:
-        return self.boost * self.curvature.diagonal
-
-    def solve(self, vector: Array) -> Array:
-        diagonal, matrix = self.curvature
-        if matrix is None or matrix.size == 0:
-            return self.boost * diagonal * vector
-        return self.boost * lax.cond(self.bought, self.curvature.solve, diagonal.__mul__, vector)
-
-
-class QuasiNewtonState(NamedTuple):
-    pairs: Pairs
-    metric: Metric
-    ledger: Ledger
-    decrease: Array  # what the latest step predicted; 0 at the start and after a failure
-    damping: Array  # of Newton steps; secant steps set it to 1 while they are beside a barrier
-
-
 class QuasiNewtonStep(Step):
-    """Without a `plan` it can only lay out a state, with room for any objective."""
+    """Without a `plan` it can only lay out a state, with room for any objective.
+
+    If it is `maintained`, its caller runs `maintain` before each step that needs it.
+    """
 
     plan: Plan | None = eqx.field(static=True, default=None)
+    maintained: bool = eqx.field(static=True, default=False)
 
     def init(self, x: Array) -> QuasiNewtonState:
         memory, rank, *_ = self.plan or largest_plan(x.size)
@@ -93,8 +57,9 @@ class QuasiNewtonStep(Step):
             trial, damping = newton_step(problem, state.damping, here, active)
             return trial, state._replace(damping=damping)
 
-        fresh = state.decrease == 0
-        state, here, purchases = _maintain(problem, plan, state, here, active)
+        fresh, purchases = state.decrease == 0, Counts()
+        if not self.maintained:
+            state, here, purchases = maintain(problem, plan, state, here, active)
         pairs, metric = state.pairs, state.metric
         face = face_at(problem.geometry, here, metric.sizes)
         move = apply_metric(pairs, metric.solve, -face.grad)
@@ -157,83 +122,3 @@ def _follow_barrier(state: QuasiNewtonState, before: Array, found: Searched) -> 
         metric=Metric(curvature, bought & steady, boost),
         damping=barrier.astype(ratio.dtype),
     )
-
-
-class _Stock(NamedTuple):
-    """What a purchase can change."""
-
-    metric: Metric
-    live: Array
-    counts: Counts
-    point: Point | None  # only under a constraint or penalty
-
-
-def _maintain(
-    problem: Problem, plan: Plan, state: QuasiNewtonState, here: Point, active: Array
-) -> tuple[QuasiNewtonState, Point, Counts]:
-    """The occasional work: starting afresh, and buying curvature."""
-    fresh, count, dense = state.decrease == 0, state.pairs.added, plan.rank == here.x.size
-    reviewing = (count % review_period(plan.price) == 0) & ((count > 0) | (plan.price < 1.5))
-    reviewing &= active
-    objective, one = problem.objective, jnp.ones_like(state.decrease)
-    composite = is_composite(problem.geometry)
-
-    def face(stock: _Stock) -> Face:
-        return face_at(problem.geometry, here, stock.metric.sizes)
-
-    def floor(stock: _Stock) -> Array:
-        return curvature_floor(face(stock), state.decrease)
-
-    def buy_diagonal(stock: _Stock) -> _Stock:
-        old = stock.metric.curvature
-        product = face(stock).restrict(objective.hessian_product(here.x))
-        diagonal, differs = rebalanced(product, old.diagonal, floor(stock), latest(state.pairs)[0])
-        metric = Metric(
-            old._replace(diagonal=jnp.where(differs, diagonal, old.diagonal)),
-            stock.metric.bought & ~differs,
-            jnp.where(differs, one, stock.metric.boost),
-        )
-        counts = stock.counts.plus(Counts(products=BALANCING_PRODUCTS))
-        return _Stock(metric, stock.live & ~differs, counts, stock.point)
-
-    def buy_matrix(parts: Array, stock: _Stock) -> _Stock:
-        thinned, live, point = ThinnedHessian(objective), stock.live, stock.point
-        if dense:
-            hessian = thinned.matrix(here.x, parts)
-            hessian, precision, counts = hessian.astype(one.dtype), epsilon(hessian), Counts()
-            if composite:
-                point, hessian, counts = proximal_newton(
-                    problem, here, hessian, precision, parts > 0
-                )
-            new = factored(hessian, floor(stock), precision)
-            counts = counts.plus(Counts(hessians=1))
-            live &= newest(state.pairs, 0 if composite else _PAIRS_KEPT)
-        else:
-            product, diagonal = partial(thinned.product, here.x), stock.metric.curvature.diagonal
-            new = sketched(face(stock).restrict(product), diagonal, count, thinned.dtype)
-            counts = Counts(products=plan.rank)
-        metric, live = select(new.usable, (Metric(new, new.usable, one), live), stock[:2])
-        return _Stock(metric, live, stock.counts.plus(counts), point)
-
-    def maintain(carry: tuple[_Stock, Ledger]) -> tuple[_Stock, Ledger]:
-        (metric, live, counts, point), ledger = carry
-        # With nothing known of the curvature, try a step of length 1, or a tenth of x.
-        length = jnp.maximum(norm(here.x) / 10, 1)
-        boost = length / nonzero(norm(metric.curvature.diagonal * here.grad))
-        metric = Metric(
-            metric.curvature, metric.bought & ~fresh, select(fresh, boost, metric.boost)
-        )
-        stock = _Stock(metric, live & ~fresh, counts, point)
-        reviewed, parts = review(ledger, state.decrease, count, plan.price, plan.parts)
-        wanted = reviewing & (parts > 0)
-        if not dense:
-            stock = when(wanted & (reviewed.rate_before < _CRAWL), buy_diagonal, stock)
-        if plan.rank:
-            stock = when(wanted, partial(buy_matrix, wanted * parts), stock)
-        return stock, select(reviewing, reviewed, ledger._replace(checkpoint=state.decrease))
-
-    stock = _Stock(state.metric, state.pairs.live, Counts().plus(), here if composite else None)
-    due = reviewing | (active & (fresh | (count == 1)))
-    (metric, live, counts, point), ledger = when(due, maintain, (stock, state.ledger))
-    state = state._replace(pairs=state.pairs._replace(live=live), metric=metric, ledger=ledger)
-    return state, point or here, counts

@@ -16,6 +16,7 @@ from jax_accel.models.curvature import sketched
 from jax_accel.models.objective import Objective, apply_to_rows
 from jax_accel.models.secant import apply_metric, no_pairs, remember
 from jax_accel.models.thinning import ThinnedHessian
+from jax_accel.pairing import Staged
 from jax_accel.steps.plan import Plan, choose_plan, largest_plan
 from jax_accel.steps.quasi_newton import QuasiNewtonStep
 from jax_accel.subproblems.cholesky import inverse_factor
@@ -131,6 +132,23 @@ def test_a_diagonal_is_measured_for_bad_units_and_not_for_a_small_ridge():
     secant = Descent(QuasiNewtonStep(Plan(30, 0)))
     for rows in kernels, unscaled:
         assert minimize(fun, np.zeros(300), rows, method=secant, max_steps=600).success
+
+
+def test_lanes_take_the_same_steps_if_purchases_stand_outside_their_loop():
+    def fun(x):
+        return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    step, starts = QuasiNewtonStep(Plan(6, 8, price=5)), jnp.array([[-1.2] * 8, [0.0] * 8])
+
+    def solve(x0):
+        return minimize(fun, x0, method=Staged(step), max_steps=25)
+
+    staged = jax.jit(jax.vmap(solve))(starts)
+    plain = jax.vmap(lambda x0: states(Descent(step), fun, x0, 25))(starts)
+
+    np.testing.assert_allclose(staged.x, plain.iterate.x[:, -1], 1e-9)
+    np.testing.assert_array_equal(staged.counts.hessians, plain.counts.hessians[:, -1])
+    assert (staged.counts.hessians > 1).all()
 
 
 def test_sketch_flattens_a_decaying_spectrum():

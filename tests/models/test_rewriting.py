@@ -164,7 +164,16 @@ def test_general_powers_are_right_to_the_last_digits(dtype):
 
     np.testing.assert_allclose(fun(x, y), np.longdouble(x) ** y, 6 * limits.eps)
     assert (fun(x, y) != lax.pow(x, y)).any()
-    odd = (-2, 3), (-2, 0.3), (0, 0), (0, -1), (np.inf, 0.3), (1, np.nan), (limits.max, 1.1), (1.3, 99)
+    odd = (
+        (-2, 3),
+        (-2, 0.3),
+        (0, 0),
+        (0, -1),
+        (np.inf, 0.3),
+        (1, np.nan),
+        (limits.max, 1.1),
+        (1.3, 99),
+    )
     for x[0], y[0] in odd:
         np.testing.assert_array_equal(fun(x, y), lax.pow(x, y))
 
