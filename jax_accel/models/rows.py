@@ -1,8 +1,12 @@
 """Finds the rows of an objective's data: a long axis whose entries meet only in sums."""
 
+from itertools import permutations
+from typing import Any
+
 from jax.extend.core import JaxprEqn
 
 from jax_accel.models.cost import TRANSCENDENTAL, shape_of
+from jax_accel.models.interpreter import interpret, operations
 
 # These are linear in each operand, and treat the rows alike, unless they sum over them.
 UNIFORM = frozenset(
@@ -19,13 +23,45 @@ _ENTRYWISE = TRANSCENDENTAL | frozenset(
 
 def data_rows(steps: list[JaxprEqn]) -> int | None:
     """The length of the longest axis, if no step mixes the entries along it except by summing."""
-    shapes = [[shape_of(v) for v in (*step.invars, *step.outvars)] for step in steps]
-    rows = max((length for group in shapes for shape in group for length in shape), default=1)
-    for step, group in zip(steps, shapes, strict=True):
-        uses = max((shape.count(rows) for shape in group), default=0)
-        if uses > 1 or (uses == 1 and not _is_rowwise(step, group, rows)):
+    rows = _longest_axis(steps)
+    for step in steps:
+        shapes = _shapes(step)
+        uses = max((shape.count(rows) for shape in shapes), default=0)
+        if uses > 1 or (uses == 1 and not _is_rowwise(step, shapes, rows)):
             return None
     return rows
+
+
+def enters_rows_once(closed: Any) -> bool:
+    """Whether the variables that a matrix carries into the rows have no second way in.
+
+    Two ways can cancel, as in `X @ w - Y @ w`, or in scores less their mean.
+    """
+    rows = _longest_axis(operations(closed.jaxpr))
+    entries: list[tuple[frozenset, bool]] = []
+
+    def follow(step: JaxprEqn, parts: list[frozenset]) -> list[frozenset]:
+        """Each value is the set of the parts of the variables that it depends on."""
+        name, shapes, merged = step.primitive.name, _shapes(step), frozenset().union(*parts)
+        if name == "stop_gradient":
+            merged = frozenset()
+        elif any(rows in shape for shape in shapes[len(parts) :]):
+            short = (x for x, shape in zip(parts, shapes, strict=False) if rows not in shape)
+            entries.extend((x, name == "dot_general") for x in short)
+        elif name in ("slice", "split") and merged:
+            return [frozenset([object()]) for _ in step.outvars]
+        return [merged] * len(step.outvars)
+
+    interpret(closed, [frozenset([object()])], lambda _: frozenset(), follow)
+    return not any(a & b for (a, by_matrix), (b, _) in permutations(entries, 2) if by_matrix)
+
+
+def _shapes(step: JaxprEqn) -> list[tuple[int, ...]]:
+    return [shape_of(variable) for variable in (*step.invars, *step.outvars)]
+
+
+def _longest_axis(steps: list[JaxprEqn]) -> int:
+    return max((length for step in steps for shape in _shapes(step) for length in shape), default=1)
 
 
 def _is_rowwise(step: JaxprEqn, shapes: list[tuple[int, ...]], rows: int) -> bool:

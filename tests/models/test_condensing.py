@@ -128,10 +128,27 @@ def test_a_hessian_is_condensed_only_if_its_rows_are_apart_and_is_right_either_w
     def both(w, *args):
         objective = objective_of(fun, w, *args)
         short = condensed(objective.hessian_product(w), objective.like)
-        assert (short is not None) == (fun in ROW_BY_ROW)
+        assert (objective.condensable and short is not None) == (fun in ROW_BY_ROW)
         return objective.hessian(w), jax.jacrev(jax.grad(fun))(w, *args)
 
     assert_close(*both(*data()))
+
+
+@pytest.mark.parametrize(
+    "centred",
+    [
+        lambda w, features: features @ w - jnp.mean(features @ w),
+        lambda w, features: features @ w - features[::-1] @ w,
+        lambda w, features: features @ w - features[0] @ w,
+    ],
+)
+def test_an_offset_that_cancels_in_the_scores_costs_its_digits_only_once(centred):
+    def fun(w, features):
+        return jnp.sum(centred(w, features) ** 2)
+
+    w, features, _ = data()
+    found = jax.jit(hessian(fun))(w, features + 1e6)
+    assert_close(found, jax.jit(jax.hessian(fun))(w, features), 1e-8)
 
 
 def test_a_gram_matrix_in_overlapping_chunks_counts_each_row_once():

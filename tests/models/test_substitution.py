@@ -111,3 +111,14 @@ def test_equal_products_are_shared_and_others_are_not(fun, passes):
     program = jax.jit(gradient).lower(x).as_text()
     products = [line for line in program.splitlines() if "dot_general" in line]
     assert sum("tensor<7x7x" in line or "tensor<7x6x" in line for line in products) == passes
+
+
+def test_a_product_may_be_shared_with_one_whose_result_is_unused():
+    matrix = np.random.default_rng(0).normal(size=(7, 7))
+
+    def fun(x):
+        return [jnp.dot(matrix, x), jnp.sum(jnp.dot(matrix, x) ** 2)][1]
+
+    shared, x = substituted(jax.jit(fun)), matrix[0]
+    np.testing.assert_allclose(jax.jit(shared)(x), np.sum((matrix @ x) ** 2))
+    np.testing.assert_allclose(jax.jit(jax.grad(shared))(x), 2 * matrix.T @ matrix @ x)
