@@ -47,3 +47,8 @@ def on_cpu() -> bool:
 
 def hardware() -> Hardware:
     return CPU if on_cpu() else GPU
+
+
+def fuses_loops() -> bool:
+    """Whether XLA makes one kernel of a loop of cheap steps, if none of them calls a library."""
+    return on_cpu() and jax.__version_info__ >= (0, 12)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 
-from jax_accel.hardware import hardware, on_cpu
+from jax_accel.hardware import fuses_loops, hardware, on_cpu
 from jax_accel.models.balance import BALANCING_PRODUCTS
 from jax_accel.models.cost import (
     arithmetic_cost,
@@ -41,8 +41,8 @@ class Plan(NamedTuple):
         price: what one purchase costs, in steps.
         parts: how many purchases, each of a sample, would cover the data.
         stride: the steps between updates of the diagonal metric.
-        staged: whether purchases stand outside the loop of steps. From jax 0.12, XLA then makes
-            one kernel of that loop, which suits cheap steps on a CPU.
+        staged: whether purchases stand outside the loop of steps, so that it can be one kernel.
+            Where it cannot, the second loop makes cheap steps up to a tenth slower.
     """
 
     memory: int
@@ -72,7 +72,7 @@ def choose_plan(objective: Objective, composite: bool = False) -> Plan:
     memory = min(memory, max(int(0.25 * (gradient + device.step) / per_pair), _MIN_MEMORY))
     step = gradient + overhead + memory * per_pair
     stride = 1 if gradient + device.step > 2 * overhead or rank == size else 4
-    staged = on_cpu() and not composite and step < _STAGED_STEP * device.step
+    staged = fuses_loops() and not composite and step < _STAGED_STEP * device.step
     secant = Plan(memory, 0, stride=stride, staged=staged)
     # A GPU can afford any sketch, but one seldom helps unless a dense matrix couples the variables.
     futile = not on_cpu() and rank < size and largest_matrix(objective.jaxpr) < _COUPLING * size
