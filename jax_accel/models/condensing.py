@@ -6,7 +6,7 @@ is evaluated as (Xᵀ W X) v. W is applied once per score in a row, however many
 """
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +24,8 @@ _LINEAR = (
     UNIFORM | REARRANGING | {"reshape", "gather", "scatter-add", "convert_element_type", "copy"}
 )
 _MIN_ROWS_PER_VARIABLE = 2
+# Each score compiles the steps again, so a longer formula must save more columns.
+_USUAL_STEPS = 100
 _MIN_CHUNK_ROWS, _CHUNKS_PER_BLOCK = 256, 8
 
 _Use = tuple[JaxprEqn, list[bool]]  # a step, and which of its operands depend on v
@@ -42,10 +44,18 @@ class _Spread(NamedTuple):
     slopes: dict[_Source, Array]
 
 
-class _Short(NamedTuple):
+class _Short:
     """An array that depends on v, and has no axis of rows."""
 
-    value: Array
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    @cached_property
+    def shared(self) -> _Spread:
+        """The array as one source, however often it enters the rows."""
+        tangent = self.value
+        identity = jnp.eye(tangent.size, dtype=tangent.dtype).reshape(-1, *tangent.shape)
+        return _Spread({_Source(None, tangent.reshape(1, -1)): identity})
 
 
 def condensed(product: VectorMap, like: jax.ShapeDtypeStruct) -> VectorMap | None:
@@ -107,7 +117,7 @@ def _pays(uses: list[_Use], rows: int, size: int) -> bool:
     return (
         rows >= _MIN_ROWS_PER_VARIABLE * size
         and data_entries > rows
-        and scores < size
+        and scores * max(1, len(uses) / _USUAL_STEPS) < size
         and max(scores * long_entries, size * short_entries) <= room
     )
 
@@ -124,12 +134,7 @@ def _apply(rows: int, step: JaxprEqn, operands: list[Any]) -> list[Any]:
         return [_Short(_summed(step, operands, data, rows))]
     if data is not None and isinstance(operands[1 - data], _Short):
         return [_scores(step, operands, data, rows)]
-    return _within_rows(step, [_shared(x.value) if isinstance(x, _Short) else x for x in operands])
-
-
-def _shared(tangent: Array) -> _Spread:
-    identity = jnp.eye(tangent.size, dtype=tangent.dtype).reshape(-1, *tangent.shape)
-    return _Spread({_Source(None, tangent.reshape(1, -1)): identity})
+    return _within_rows(step, [x.shared if isinstance(x, _Short) else x for x in operands])
 
 
 def _scores(step: JaxprEqn, operands: list[Any], data: int, rows: int) -> _Spread:

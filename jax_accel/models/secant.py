@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from jax_accel.models.kernels.fusion import stored
 from jax_accel.reductions import totals
 from jax_accel.types import VectorMap
 
@@ -50,11 +51,6 @@ def no_pairs(x: Array, memory: int) -> Pairs:
     )
 
 
-def _stored(x: Array) -> Array:
-    """`x`, as a quotient. XLA keeps that in memory, where it repeats a cheaper formula per user."""
-    return x / jnp.where(jnp.isnan(x), x, 1)
-
-
 def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
     """The inverse metric times `grad`."""
 
@@ -63,7 +59,7 @@ def apply_metric(pairs: Pairs, base: VectorMap, grad: Array) -> Array:
 
     grad = (grad * (1 / pairs.unit)).astype(pairs.steps.dtype)
     first = live(pairs.inverse @ live(pairs.steps @ grad))
-    direction = _stored(base(grad - first @ pairs.changes).astype(grad.dtype))
+    direction = stored(base(grad - first @ pairs.changes).astype(grad.dtype))
     second = live(live(first - pairs.changes @ direction) @ pairs.inverse)
     return pairs.unit * (direction + second @ pairs.steps)
 
@@ -85,7 +81,7 @@ def remember(pairs: Pairs, step: Array, change: Array, curvature: Array) -> Pair
     valid = (curvature > 0) & jnp.isfinite(curvature)
     unit = jnp.where(valid, jnp.sqrt(curvature), pairs.unit)
     step, change = (jnp.where(valid, v * (1 / unit), 0).astype(dtype) for v in (step, change))
-    change = _stored(change)
+    change = stored(change)
 
     index = jnp.arange(memory)
     slot = pairs.added % memory

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.models.kernels.elementary import log, nearest_integer, polynomial
+from jax_accel.models.kernels.fusion import stored
 from jax_accel.models.kernels.waves import small_sine
 
 # The Bernoulli numbers of orders 2, 4, and so on.
@@ -53,7 +54,7 @@ def log_gamma(x: Array) -> Array:
     divisor = jnp.where(raised, math.prod(factors), 1) / jnp.where(x < 0, jnp.abs(_sine(offset)), 1)
     rest = (math.log(2 * math.pi) - 1) / 2 + reduced.series(0) / z
     result = ((z - 0.5) * (log(z) - 1) - log(divisor)) + rest
-    return jnp.where(x < 0, -result, result)
+    return stored(jnp.where(x < 0, -result, result))
 
 
 def digamma(x: Array) -> Array:
@@ -61,11 +62,11 @@ def digamma(x: Array) -> Array:
     result = log(z) - (0.5 + reduced.series(1) / z) / z
     result -= jnp.where(raised, sum(1 / factor for factor in factors), 0)
     result -= jnp.where(x < 0, math.pi * _sine(0.5 - jnp.abs(offset)) / _sine(offset), 0)
-    return jnp.where((x <= 0) & (offset == 0), jnp.nan, result)
+    return stored(jnp.where((x <= 0) & (offset == 0), jnp.nan, result))
 
 
 def trigamma(x: Array) -> Array:
     z, raised, factors, offset = reduced = _Reduced.of(x)
     result = (1 + (0.5 + reduced.series(2) / z) / z) / z
     result += jnp.where(raised, sum(1 / (factor * factor) for factor in factors), 0)
-    return jnp.where(x < 0, 1 / _sine(offset) ** 2 - result, result)
+    return stored(jnp.where(x < 0, 1 / _sine(offset) ** 2 - result, result))
