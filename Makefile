@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Without bytecode, each process of a test would compile JAX from source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
@@ -19,5 +21,6 @@ bench: .venv-benchmarks/installed
 # One environment for each extra in pyproject.toml.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
+	.venv-$*/bin/python -m pip install --quiet uv
+	.venv-$*/bin/uv pip install --quiet --system-certs --python .venv-$* --editable ".[$*]"
 	touch $@

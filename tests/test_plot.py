@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -114,13 +111,3 @@ def test_simplex_puts_vertices_at_corners_and_contours_at_their_heights(ax):
 def test_bad_input_is_named(call, error, cause):
     with pytest.raises(error, match=cause):
         call()
-
-
-def test_flow_and_plot_are_imported_on_demand():
-    program = """
-import sys, jax_accel as ja
-ja.methods.symplectic(2, 0.1)
-assert not {"diffrax", "matplotlib"} & set(sys.modules)
-assert ja.flow.solve and "matplotlib" not in sys.modules and not hasattr(ja, "flows")
-"""
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)

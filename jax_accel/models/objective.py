@@ -87,6 +87,7 @@ class Objective:
         # Inlined `jit` differentiates once, however often the solver evaluates.
         self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
         self._evaluate = jax.jit(rewritten(self.value_and_grad), inline=True)
+        self._hessian = jax.jit(rewritten(self._exact_hessian), inline=True)
 
     def _traces(self, function: Callable[[Array], object]) -> bool:
         try:
@@ -151,7 +152,10 @@ class Objective:
         return self.linearize(self.gradient, x)
 
     def hessian(self, x: Array) -> Array:
-        return rewritten(lambda x: self.matrix_of(self.hessian_product(x), x.dtype))(x)
+        return self._hessian(x)
+
+    def _exact_hessian(self, x: Array) -> Array:
+        return self.matrix_of(self.hessian_product(x), x.dtype)
 
     def matrix_of(self, product: VectorMap, dtype: jnp.dtype) -> Array:
         """The whole matrix of a `product` that stands for this objective's Hessian."""

@@ -9,17 +9,9 @@ from jax import Array
 from jax_accel.branching import select, when
 from jax_accel.geometry.base import is_composite
 from jax_accel.models.balance import BALANCING_PRODUCTS
-from jax_accel.models.curvature import (
-    curvature_floor,
-    factored,
-    rebalanced,
-    sketched,
-)
+from jax_accel.models.curvature import curvature_floor, factored, rebalanced, sketched
 from jax_accel.models.face import Face, face_at
-from jax_accel.models.secant import (
-    latest,
-    newest,
-)
+from jax_accel.models.secant import latest, newest
 from jax_accel.models.thinning import ThinnedHessian
 from jax_accel.numerics import epsilon, nonzero, norm
 from jax_accel.protocols import Problem

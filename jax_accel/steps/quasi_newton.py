@@ -7,18 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import when
-from jax_accel.models.curvature import (
-    MAX_FACTOR_SIZE,
-    Curvature,
-    curvature_floor,
-)
+from jax_accel.models.curvature import MAX_FACTOR_SIZE, Curvature, curvature_floor
 from jax_accel.models.face import ProxFace, face_at
-from jax_accel.models.secant import (
-    apply_metric,
-    no_pairs,
-    remember,
-    update_diagonal,
-)
+from jax_accel.models.secant import apply_metric, no_pairs, remember, update_diagonal
 from jax_accel.protocols import Problem, Step, Trial
 from jax_accel.steps.line_search import Searched, line_search, longest_step
 from jax_accel.steps.maintenance import maintain

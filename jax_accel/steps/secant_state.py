@@ -4,12 +4,8 @@ from typing import NamedTuple
 
 from jax import Array, lax
 
-from jax_accel.models.curvature import (
-    Curvature,
-)
-from jax_accel.models.secant import (
-    Pairs,
-)
+from jax_accel.models.curvature import Curvature
+from jax_accel.models.secant import Pairs
 from jax_accel.steps.purchase import Ledger
 
 

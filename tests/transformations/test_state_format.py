@@ -15,6 +15,10 @@ from flax import serialization
 
 import jax_accel as ja
 from jax_accel import methods
+from jax_accel.loops.descent import Descent
+from jax_accel.models.objective import Objective
+from jax_accel.steps.plan import choose_plan, largest_plan
+from jax_accel.steps.quasi_newton import QuasiNewtonStep
 from tests.transformations.loops import quick_jit
 
 OPTIMIZERS = {
@@ -150,6 +154,28 @@ def test_a_checkpoint_of_0_1_0s_default_on_the_simplex_resumes_under_accelerated
     updates, _ = optimizer.update(jax.grad(loss)(params), state, params, value_fn=loss)
 
     np.testing.assert_allclose(params + updates, saved["next"], rtol=1e-5)
+
+
+def test_a_state_with_more_pairs_than_the_default_keeps_resumes():
+    """Before 0.7.0 the default filled its whole memory."""
+    spectrum, plan = np.geomspace(1, 1e3, 80), largest_plan(80)._replace(price=1000)
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(80, 80)))[0]
+
+    def loss(x):
+        return spectrum @ (turn @ (x - 1)) ** 2
+
+    def train(optimizer, params, state):
+        for _ in range(30):
+            updates, state = optimizer.update(jax.grad(loss)(params), state, params, value_fn=loss)
+            params = optax.apply_updates(params, updates)
+        return params, state
+
+    old, start = ja.to_optax(Descent(QuasiNewtonStep(plan))), jnp.zeros(80)
+    params, state = train(old, start, ja.to_optax().init(start))
+
+    assert state.method.inner.pairs.live.sum() > choose_plan(Objective(loss, start)).memory
+    assert np.abs(params - 1).max() > 0.01
+    np.testing.assert_allclose(train(ja.to_optax(), params, state)[0], 1, 1e-10)
 
 
 def test_a_partition_without_parameters_opens_from_an_abstract_template():
