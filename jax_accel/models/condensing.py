@@ -3,20 +3,27 @@
 A product with such a Hessian is Xᵀ W (X v), where W is all that happens within a row. Taken column
 by column, that does W's work once per variable, and multiplies by X twice. Here the product's jaxpr
 is evaluated as (Xᵀ W X) v. W is applied once per score in a row, however many variables there are.
+
+Each variable must reach the rows unmixed, and as one source. Where X (A v) or X v - Y v cancels, a
+sum of Gram matrices would lose twice as many digits as the product does.
 """
 
 import math
-from functools import cached_property, partial
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from jax_accel.hardware import hardware
 from jax_accel.models.cost import dtype_of, is_on_mesh, shape_of
 from jax_accel.models.interpreter import bind, interpret, is_opaque
+from jax_accel.models.owners import Owners, owners_after
 from jax_accel.models.rows import REARRANGING, UNIFORM, data_rows
 from jax_accel.types import VectorMap
 
@@ -25,10 +32,11 @@ _LINEAR = (
 )
 _MIN_ROWS_PER_VARIABLE = 2
 # Each score compiles the steps again, so a longer formula must save more columns.
-_USUAL_STEPS = 100
+_USUAL_STEPS = 32
 _MIN_CHUNK_ROWS, _CHUNKS_PER_BLOCK = 256, 8
 
-_Use = tuple[JaxprEqn, list[bool]]  # a step, and which of its operands depend on v
+_Use = tuple[JaxprEqn, dict[int, Owners]]  # a step, and by position its operands that depend on v
+_Group = tuple[int, ...]  # variables that enter the rows together
 
 
 class _Source:
@@ -44,97 +52,137 @@ class _Spread(NamedTuple):
     slopes: dict[_Source, Array]
 
 
-class _Short:
-    """An array that depends on v, and has no axis of rows."""
+class _Short(NamedTuple):
+    """An array that depends on v, and has no axis of rows. It is `unit * v[owners]` if unmixed."""
 
-    def __init__(self, value: Array) -> None:
-        self.value = value
+    value: Array
+    unit: Array
+    owners: Owners
 
-    @cached_property
-    def shared(self) -> _Spread:
-        """The array as one source, however often it enters the rows."""
-        tangent = self.value
-        identity = jnp.eye(tangent.size, dtype=tangent.dtype).reshape(-1, *tangent.shape)
-        return _Spread({_Source(None, tangent.reshape(1, -1)): identity})
+
+class _Survey(NamedTuple):
+    """The length of the rows, and the groups whose one way into them is through a matrix."""
+
+    rows: int
+    by_matrix: set[_Group]
 
 
 def condensed(product: VectorMap, like: jax.ShapeDtypeStruct) -> VectorMap | None:
     """The linear `product` in a form to `vmap` over all columns, or None if it would not pay."""
-    closed = jax.make_jaxpr(product)(like)
+    closed, variables = jax.make_jaxpr(product)(like), np.arange(like.size)
     if is_opaque(closed.jaxpr):
         return None
     uses: list[_Use] = []
+    constant: Any = object()
 
-    def record(step: JaxprEqn, depends: list[bool]) -> list[bool]:
-        uses.extend([(step, depends)] * any(depends))
-        return [any(depends)] * len(step.outvars)
+    def record(step: JaxprEqn, operands: list[Any]) -> list[Any]:
+        tangents = {i: x for i, x in enumerate(operands) if x is not constant}
+        if not tangents:
+            return [constant] * len(step.outvars)
+        uses.append((step, tangents))
+        return owners_after(step, list(tangents.values()))
 
-    [curved] = interpret(closed, [True], lambda _: False, record)
-    rows = data_rows([step for step, _ in uses])
-    if not curved or rows is None or not _pays(uses, rows, like.size):
+    [result] = interpret(closed, [variables], lambda _: constant, record)
+    survey = None if result is constant else _survey(uses, like.size)
+    if survey is None:
         return None
-    return lambda v: interpret(closed, [_Short(v)], lambda x: x, partial(_apply, rows))[0].value
+
+    def run(v: Array) -> Array:
+        shared = cache(lambda group: _Source(None, v[None, np.array(group)]))
+        start = _Short(v, jnp.ones(like.shape, like.dtype), variables)
+        return interpret(closed, [start], lambda x: x, partial(_apply, survey, shared))[0].value
+
+    return run
+
+
+def _group(owners: Any) -> _Group:
+    return tuple(np.sort(owners, None))
 
 
 def _has_rows(rows: int, variables: Any) -> bool:
     return any(rows in shape_of(variable) for variable in variables)
 
 
-def _data_operand(step: JaxprEqn, depends: list[bool], rows: int) -> int | None:
+def _data_operand(step: JaxprEqn, tangents: Collection[int], rows: int) -> int | None:
     """Which operand is the data, if `step` is a plain product of v's side with a matrix of rows."""
-    if step.primitive.name != "dot_general" or all(depends):
+    if step.primitive.name != "dot_general" or len(tangents) == 2:
         return None
-    index, (contracted, batch) = depends.index(False), step.params["dimension_numbers"]
+    index, (contracted, batch) = int(0 in tangents), step.params["dimension_numbers"]
     shape = shape_of(step.invars[index])
     plain = rows in shape and len(shape) <= 2 and len(contracted[0]) == 1 and not batch[0]
     return index if plain else None
 
 
-def _pays(uses: list[_Use], rows: int, size: int) -> bool:
-    scores, data_entries, long_entries, short_entries = 0, 0, 0, 0
-    for step, depends in uses:
-        variables, data = (*step.invars, *step.outvars), _data_operand(step, depends, rows)
+def _survey(uses: list[_Use], size: int) -> _Survey | None:
+    rows = data_rows([step for step, _ in uses])
+    if rows is None or rows < _MIN_ROWS_PER_VARIABLE * size:
+        return None
+    ways: dict[_Group, list[int | None]] = defaultdict(list)  # each with its scores, if a matrix
+    data_entries, long_entries, short_entries = 0, 0, 0
+    for step, tangents in uses:
+        variables, data = (*step.invars, *step.outvars), _data_operand(step, tangents, rows)
         entries = max(math.prod(shape_of(result)) for result in step.outvars)
         if not _has_rows(rows, variables):
             short_entries = max(short_entries, entries)
             continue
         spreads = _has_rows(rows, step.outvars)
+        entering = [x for i, x in tangents.items() if rows not in shape_of(step.invars[i])]
         if (
             step.primitive.name not in _LINEAR
             or not jnp.issubdtype(dtype_of(step.outvars[0]), jnp.floating)
             # A chunk of a sharded axis would gather it.
             or any(map(is_on_mesh, variables))
             or (not spreads and data is None and step.primitive.name != "reduce_sum")
+            or any(owners is None or owners.size == 0 for owners in entering)
         ):
-            return False
+            return None
         long_entries = max(long_entries, spreads * entries)
-        for operand in (x for x, tangent in zip(step.invars, depends, strict=True) if tangent):
-            if rows not in shape_of(operand):
-                scores += math.prod(shape_of(operand)) if data is None else entries // rows
+        for owners in entering:
+            ways[_group(owners)].append(None if data is None else entries // rows)
         if data is not None:
             data_entries = max(data_entries, math.prod(shape_of(step.invars[data])))
+    by_matrix = {group: way for group, (way, *others) in ways.items() if way and not others}
+    scores = sum(by_matrix.get(group, len(group)) for group in ways)
+    apart = sum(map(len, ways)) == len(set().union(*ways))
     room = max(hardware().block_entries, data_entries)
-    return (
-        rows >= _MIN_ROWS_PER_VARIABLE * size
-        and data_entries > rows
+    pays = (
+        data_entries > rows
         and scores * max(1, len(uses) / _USUAL_STEPS) < size
         and max(scores * long_entries, size * short_entries) <= room
     )
+    return _Survey(rows, set(by_matrix)) if apart and pays else None
 
 
-def _apply(rows: int, step: JaxprEqn, operands: list[Any]) -> list[Any]:
-    depends = [isinstance(x, _Spread | _Short) for x in operands]
-    if not any(depends):
+def _apply(
+    survey: _Survey, shared: Callable[[_Group], _Source], step: JaxprEqn, operands: list[Any]
+) -> list[Any]:
+    rows = survey.rows
+    tangents = [i for i, x in enumerate(operands) if isinstance(x, _Spread | _Short)]
+    if not tangents:
         return bind(step, operands, step.params)
     if not _has_rows(rows, (*step.invars, *step.outvars)):
-        values = [x.value if isinstance(x, _Short) else x for x in operands]
-        return list(map(_Short, bind(step, values, step.params)))
-    data = _data_operand(step, depends, rows)
+        return _apart_from_rows(step, operands)
+    data = _data_operand(step, tangents, rows)
     if not _has_rows(rows, step.outvars):
-        return [_Short(_summed(step, operands, data, rows))]
-    if data is not None and isinstance(operands[1 - data], _Short):
+        return [_Short(_summed(step, operands, data, rows), _zeros(step.outvars[0]), None)]
+    short = {i: x for i, x in enumerate(operands) if isinstance(x, _Short)}
+    if data is not None and short and _group(short[1 - data].owners) in survey.by_matrix:
         return [_scores(step, operands, data, rows)]
-    return _within_rows(step, [x.shared if isinstance(x, _Short) else x for x in operands])
+    operands = list(operands)
+    for index, (_, unit, owners) in short.items():
+        group = _group(owners)
+        slopes = jnp.where(np.stack([owners == variable for variable in group]), unit, 0)
+        operands[index] = _Spread({shared(group): slopes})
+    return _within_rows(step, operands)
+
+
+def _apart_from_rows(step: JaxprEqn, operands: list[Any]) -> list[_Short]:
+    def results(field: str) -> list[Array]:
+        values = [getattr(x, field) if isinstance(x, _Short) else x for x in operands]
+        return bind(step, values, step.params)
+
+    owners = owners_after(step, [x.owners for x in operands if isinstance(x, _Short)])
+    return list(map(_Short, results("value"), results("unit"), owners))
 
 
 def _scores(step: JaxprEqn, operands: list[Any], data: int, rows: int) -> _Spread:

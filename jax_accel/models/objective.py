@@ -13,7 +13,6 @@ from jax_accel.models.condensing import condensed
 from jax_accel.models.cost import entries_per_row, equations
 from jax_accel.models.interpreter import has_explicit_mesh
 from jax_accel.models.rewriting import rewritten
-from jax_accel.models.rows import enters_rows_once
 from jax_accel.models.substitution import substituted
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import largest
@@ -125,12 +124,6 @@ class Objective:
             return lambda field, x: lambda v: exact(field, x)(v + 0 * x)
         return exact
 
-    @cached_property
-    def condensable(self) -> bool:
-        # Differences are not linear step by step. Gram matrices that cancel lose twice the digits.
-        exact = self.linearize is not _differences
-        return exact and enters_rows_once(jax.make_jaxpr(self.fun)(self.like))
-
     def evaluate(self, x: Array) -> Point:
         """The point at `x`. To differentiate it, use `value_and_grad`."""
         value, grad = self._evaluate(x)
@@ -161,7 +154,8 @@ class Objective:
         """The whole matrix of a `product` that stands for this objective's Hessian."""
         identity = jnp.eye(self.like.size, dtype=dtype)
         like = jax.ShapeDtypeStruct(self.like.shape, dtype)
-        short = condensed(product, like) if self.condensable else None
+        # Differences are not linear step by step.
+        short = None if self.linearize is _differences else condensed(product, like)
         if short is None:
             return apply_to_rows(product, identity)
         return rewritten(jax.vmap(short))(identity)

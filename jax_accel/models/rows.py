@@ -1,12 +1,8 @@
 """Finds the rows of an objective's data: a long axis whose entries meet only in sums."""
 
-from itertools import permutations
-from typing import Any
-
 from jax.extend.core import JaxprEqn
 
 from jax_accel.models.cost import TRANSCENDENTAL, shape_of
-from jax_accel.models.interpreter import interpret, operations
 
 # These are linear in each operand, and treat the rows alike, unless they sum over them.
 UNIFORM = frozenset(
@@ -30,30 +26,6 @@ def data_rows(steps: list[JaxprEqn]) -> int | None:
         if uses > 1 or (uses == 1 and not _is_rowwise(step, shapes, rows)):
             return None
     return rows
-
-
-def enters_rows_once(closed: Any) -> bool:
-    """Whether the variables that a matrix carries into the rows have no second way in.
-
-    Two ways can cancel, as in `X @ w - Y @ w`, or in scores less their mean.
-    """
-    rows = _longest_axis(operations(closed.jaxpr))
-    entries: list[tuple[frozenset, bool]] = []
-
-    def follow(step: JaxprEqn, parts: list[frozenset]) -> list[frozenset]:
-        """Each value is the set of the parts of the variables that it depends on."""
-        name, shapes, merged = step.primitive.name, _shapes(step), frozenset().union(*parts)
-        if name == "stop_gradient":
-            merged = frozenset()
-        elif any(rows in shape for shape in shapes[len(parts) :]):
-            short = (x for x, shape in zip(parts, shapes, strict=False) if rows not in shape)
-            entries.extend((x, name == "dot_general") for x in short)
-        elif name in ("slice", "split") and merged:
-            return [frozenset([object()]) for _ in step.outvars]
-        return [merged] * len(step.outvars)
-
-    interpret(closed, [frozenset([object()])], lambda _: frozenset(), follow)
-    return not any(a & b for (a, by_matrix), (b, _) in permutations(entries, 2) if by_matrix)
 
 
 def _shapes(step: JaxprEqn) -> list[tuple[int, ...]]:

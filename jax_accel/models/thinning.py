@@ -30,6 +30,7 @@ _SHAPE_PARAMETERS = {
     "reshape": "new_sizes",
     "gather": "slice_sizes",
     "slice": "limit_indices",
+    "split": "sizes",
 }
 
 

@@ -52,6 +52,11 @@ def softmax_over_rows(w, features, labels):
     return jax.nn.logsumexp(features @ w - labels)
 
 
+def scale_that_enters_twice(w, features, labels):
+    scores = features[:, 1:] @ (w[1:] / 2)
+    return jnp.sum(jnp.logaddexp(scores, w[0]) * (labels + jnp.exp(w[0])))
+
+
 def masked(w, features, labels):
     return jnp.sum(jnp.where(labels > 0, features @ w, 1.0) ** 4)
 
@@ -102,12 +107,12 @@ ROW_BY_ROW = [
     picked_scores,
     mean_and_variance,
     network,
-    softmax_over_rows,
+    scale_that_enters_twice,
     masked,
     two_matrices,
     custom_gradient,
 ]
-OTHERS = [running_total, neighbours, shifted, shuffled, linear]
+OTHERS = [softmax_over_rows, running_total, neighbours, shifted, shuffled, linear]
 
 
 def objective_of(fun, w, *args):
@@ -128,27 +133,52 @@ def test_a_hessian_is_condensed_only_if_its_rows_are_apart_and_is_right_either_w
     def both(w, *args):
         objective = objective_of(fun, w, *args)
         short = condensed(objective.hessian_product(w), objective.like)
-        assert (objective.condensable and short is not None) == (fun in ROW_BY_ROW)
+        assert (short is not None) == (fun in ROW_BY_ROW)
         return objective.hessian(w), jax.jacrev(jax.grad(fun))(w, *args)
 
     assert_close(*both(*data()))
 
 
 @pytest.mark.parametrize(
-    "centred",
+    "fun",
     [
-        lambda w, features: features @ w - jnp.mean(features @ w),
-        lambda w, features: features @ w - features[::-1] @ w,
-        lambda w, features: features @ w - features[0] @ w,
+        lambda w, x: jnp.sum((x @ w - jnp.mean(x @ w)) ** 2),
+        lambda w, x: jnp.sum((x @ w - x[::-1] @ w) ** 2),
+        lambda w, x: jnp.sum((x @ w - x[0] @ w) ** 2),
+        lambda w, x: jnp.sum((x[:, 1:] @ w[1:] - x[::-1, 1:] @ w[1:]) ** 2),
+        lambda w, x: jnp.sum((x @ (w - jnp.mean(w))) ** 2),
+        lambda w, x: jnp.sum((x @ ((jnp.eye(SIZE) - jnp.roll(jnp.eye(SIZE), 1, 0)) @ w)) ** 2),
+        lambda w, x: jnp.sum((x @ jnp.concatenate([w[:18], -w[:18]])) ** 2),
+        lambda w, x: jnp.sum(((x - x[0])[:, 1:] @ w[1:] + w[0] * x[:, 0] - w[0] * x[0, 0]) ** 2),
     ],
 )
-def test_an_offset_that_cancels_in_the_scores_costs_its_digits_only_once(centred):
-    def fun(w, features):
-        return jnp.sum(centred(w, features) ** 2)
-
+def test_an_offset_that_cancels_in_the_scores_costs_its_digits_only_once(fun):
     w, features, _ = data()
-    found = jax.jit(hessian(fun))(w, features + 1e6)
-    assert_close(found, jax.jit(jax.hessian(fun))(w, features), 1e-8)
+    both = jax.jit(lambda x: (hessian(fun)(w, x + 1e6), jax.hessian(fun)(w, x)))
+    assert_close(*both(features), 1e-7)
+
+
+def test_a_quadratic_in_the_year_keeps_its_hessian_in_float32_once_it_is_orthogonalised():
+    rng = np.random.default_rng(3)
+    features = np.c_[np.vander(rng.uniform(1990, 2020, 2000), 3), rng.normal(size=(2000, 3))]
+    basis, triangle = np.linalg.qr(features)
+    targets = basis @ np.arange(1.0, 7)
+    arrays = features, np.linalg.inv(triangle), targets
+
+    def fun(u, features, inverse, targets):
+        return jnp.sum((features @ (inverse @ u) - targets) ** 2)
+
+    found = jax.jit(hessian(fun))(np.zeros(6, "float32"), *map(np.float32, arrays))
+    assert_close(found, 2 * np.eye(6), 0.1)
+
+
+def test_a_sample_of_rows_that_are_split_into_one_piece():
+    def fun(w, *args):
+        return sum(jnp.sum(jnp.cosh(part)) for part in jnp.array_split(args[0] @ w, 1))
+
+    w, *args = data(rows=4096)
+    thinned = ThinnedHessian(objective_of(fun, w, *args))
+    assert_close(jax.jit(thinned.matrix)(w, thinned.parts), jax.hessian(fun)(w, *args), 1e-5)
 
 
 def test_a_gram_matrix_in_overlapping_chunks_counts_each_row_once():

@@ -193,6 +193,18 @@ def test_waves_are_right_to_the_last_digits_near_their_zeros_and_far_out(name, d
         np.testing.assert_array_equal(fun(x), exact(x))
 
 
+@both_dtypes
+def test_waves_peak_at_exactly_one(dtype):
+    tiny = dtype([0, *np.geomspace(1e-20, np.finfo(dtype).eps ** 0.5 / 2, 99)])
+
+    np.testing.assert_array_equal(jax.jit(rewritten(lax.cos))(tiny), 1)
+    np.testing.assert_array_equal(jax.jit(rewritten(lax.sin))(tiny - dtype(np.pi / 2)), -1)
+
+
+def test_an_empty_array_reduces_to_its_initial_value():
+    assert rewritten(partial(jnp.max, initial=2.0))(jnp.zeros((0, 3))) == 2
+
+
 @pytest.mark.parametrize("subscripts", ["i,ij->j", "j,ij->i"])
 def test_a_large_matrix_comes_first_in_its_product_with_a_vector(subscripts):
     matrix = np.random.default_rng(0).normal(size=(400, 400))

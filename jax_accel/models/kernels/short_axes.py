@@ -26,9 +26,8 @@ def is_short_reduction(step: JaxprEqn) -> bool:
     if step.primitive.name not in _REDUCTIONS or len(shape := shape_of(step.invars[0])) < 2:
         return False
     floating = jnp.issubdtype(dtype_of(step.invars[0]), jnp.floating)
-    return floating and 1 < shape[-1] <= (
-        _REDUCED if len(shape) - 1 in step.params["axes"] else _KEPT
-    )
+    longest = _REDUCED if len(shape) - 1 in step.params["axes"] else _KEPT
+    return floating and 0 not in shape and 1 < shape[-1] <= longest
 
 
 def by_columns(step: JaxprEqn, x: Array) -> Array:
