@@ -112,7 +112,7 @@ def updates(_):
 
         run()
         runs[name] = run
-    for name, time in side_by_side(runs).items():
+    for name, time in side_by_side(runs, rounds=15).items():
         row(name, figure(time))
 
 

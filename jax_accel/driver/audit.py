@@ -16,7 +16,7 @@ from jax_accel.driver.stationarity import stationarity
 from jax_accel.driver.trail import History
 from jax_accel.numerics import epsilon
 from jax_accel.protocols import Problem
-from jax_accel.reductions import dot, largest, some
+from jax_accel.reductions import dot, largest, some, total
 from jax_accel.types import Counts, Point
 
 
@@ -71,7 +71,9 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
     better, move = chart.realize(lower), lower.x - here.x
     sloping = dot(here.grad + lower.grad, move) < -16 * dot(newton.grad_error, jnp.abs(move))
     sloping &= largest(move / unit) > epsilon(move) ** 0.5
-    outwards = some(newton.step * jnp.sign(here.x) > unit / 1000)
+    # A step that only follows noise also takes some variables outwards, but about as many inwards.
+    growth = newton.step * jnp.sign(here.x) / unit
+    outwards = some(growth > 1 / 1000) & (total(growth) > total(jnp.abs(growth)) / 2)
     # Far out on a tail, doubling the variables would change little beside the descent so far.
     left = dot(jnp.abs(here.grad) + balance.scale * (balance.scale * size), size)
     levelled = left < epsilon(size) ** (1 / 3) * (start.value - point.value)

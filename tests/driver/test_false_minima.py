@@ -217,3 +217,21 @@ def test_redundant_columns_in_large_units_are_no_runaway():
         assert result.success
         np.testing.assert_allclose(features @ result.x, fitted, atol=1e-4 * abs(targets).max())
         assert abs(result.x).max() < 20 * abs(shortest).max()
+
+
+def test_a_strongly_convex_fit_that_ends_in_rounding_noise_is_not_said_to_lack_a_minimizer():
+    def whitened(u, kernel, root, labels):
+        scores = kernel @ jax.scipy.linalg.solve_triangular(root.T, u)
+        return jnp.sum(jax.nn.softplus(scores) - labels * scores) + u @ u / 2
+
+    knots = np.linspace(-3, 3, 30)
+    root = np.linalg.cholesky(np.exp(-((knots[:, None] - knots) ** 2) / 2) + 1e-6 * np.eye(30))
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        points = rng.uniform(-3, 3, 5000)
+        labels = rng.logistic(size=5000) < 2 * np.sin(2 * points)
+        arrays = np.exp(-((points[:, None] - knots) ** 2) / 2), root, labels
+
+        result = ja.minimize(whitened, np.zeros(30, "float32"), tuple(map(np.float32, arrays)))
+
+        assert result.status in (Status.CONVERGED, Status.STALLED)
