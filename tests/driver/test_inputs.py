@@ -1,6 +1,8 @@
 """Starts, arguments and objectives as people write them."""
 
+import gc
 import types
+import weakref
 
 import chex
 import equinox as eqx
@@ -144,6 +146,26 @@ def test_new_data_does_not_trace_or_compile_again():
 
         np.testing.assert_allclose(result.x, center / (1 + ridge), rtol=2e-10)
     assert len(traces) == 1
+
+
+def test_an_old_solve_is_freed_once_32_others_have_been_asked_for():
+    def fun(x):
+        return x**2
+
+    def misshapen(x):
+        return x
+
+    ja.minimize(fun, 1.0)
+    reference = weakref.ref(fun)
+    del fun
+
+    for size in range(1, 33):
+        assert reference() is not None
+        with pytest.raises(ValueError, match="scalar"):
+            ja.minimize(misshapen, np.zeros(size))
+
+    gc.collect()
+    assert reference() is None
 
 
 @pytest.mark.parametrize(
