@@ -35,6 +35,7 @@ import sys, jax_accel
 assert "equinox" not in sys.modules
 from jax_accel import *
 assert minimize is jax_accel.minimize and geometry.Box and Status.CONVERGED == 0
+methods.symplectic(2, 0.1)
 assert not {"diffrax", "matplotlib"} & set(sys.modules)
 assert jax_accel.flow.solve and "matplotlib" not in sys.modules
 assert all(hasattr(jax_accel, name) for name in dir(jax_accel))

@@ -155,7 +155,7 @@ def test_a_hessian_is_condensed_only_if_its_rows_are_apart_and_is_right_either_w
 def test_an_offset_that_cancels_in_the_scores_costs_its_digits_only_once(fun):
     w, features, _ = data()
     both = jax.jit(lambda x: (hessian(fun)(w, x + 1e6), jax.hessian(fun)(w, x)))
-    assert_close(*both(features), 1e-7)
+    assert_close(*both(features), 1e-8)
 
 
 def test_a_quadratic_in_the_year_keeps_its_hessian_in_float32_once_it_is_orthogonalised():
