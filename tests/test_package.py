@@ -7,7 +7,7 @@ import jax_accel
 
 LAYERS = [
     ["types", "validation", "theory", "hardware", "branching", "reductions", "numerics", "trees"],
-    ["spectral", "layout", "inputs", "sharding"],
+    ["spectral", "layout", "inputs", "sharding", "compiling"],
     ["penalties", "geometry", "models", "subproblems"],
     ["protocols", "policies"],
     ["steps", "loops"],

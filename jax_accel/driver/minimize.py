@@ -1,12 +1,11 @@
 """The public entry point."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, Literal
 
-import jax
 from jax import Array
 
+from jax_accel.compiling import run_compiled
 from jax_accel.driver.loop import Recording
 from jax_accel.driver.result import Result
 from jax_accel.driver.setup import Request, Setup, with_setup
@@ -14,9 +13,6 @@ from jax_accel.inputs import Skeleton, split_start
 from jax_accel.protocols import Method
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import MAX_STEPS, check_integer, default_max_steps
-
-# A compiled solve holds about 1,400 memory mappings. Linux allows 65,530, and then XLA crashes.
-_KEPT_PROGRAMS = 32
 
 
 def minimize(
@@ -67,19 +63,22 @@ def minimize(
     start, start_skeleton = split_start(x0)
     data, skeleton = Request(fun, args, method, geometry, penalty, tol, has_aux).split()
     recording = Recording(bool(trace), isinstance(trace, str), bool(progress))
-    shapes = tuple(getattr(array, "shape", ()) for array in (*start, *data))
-    x, result = _program(shapes, max_steps, recording, start_skeleton, skeleton)(start, data)
+    skeletons = start_skeleton, skeleton
+    x, result = run_compiled(
+        _minimize, start, data, max_steps=max_steps, recording=recording, skeletons=skeletons
+    )
     return result._replace(x=start_skeleton.fill(x))
 
 
-@lru_cache(_KEPT_PROGRAMS)
-def _program(
-    shapes: tuple, max_steps: int | None, recording: Recording, *skeletons: Skeleton
-) -> Callable[[list[Array], list[Array]], tuple[list[Array], Result]]:
-    """One `jit` for each set of `shapes`, so that forgetting it frees one compiled solve."""
-
+def _minimize(
+    start: list[Array],
+    data: list[Array],
+    max_steps: int | None,
+    recording: Recording,
+    skeletons: tuple[Skeleton, Skeleton],
+) -> tuple[list[Array], Result]:
     def solve(setup: Setup) -> tuple[list[Array], Result]:
         limit = default_max_steps(setup.layout.size) if max_steps is None else max_steps
         return setup.result(setup.run(lambda loop: loop.solve(setup.x0), limit, recording))
 
-    return jax.jit(lambda start, data: with_setup(solve, start, data, *skeletons))
+    return with_setup(solve, start, data, *skeletons)

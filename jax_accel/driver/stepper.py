@@ -1,14 +1,13 @@
 """`minimize`, a few steps at a time."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_accel.compiling import run_compiled
 from jax_accel.driver.loop import Carry, Loop, Recording
 from jax_accel.driver.result import Result
 from jax_accel.driver.setup import Request, Setup, with_setup
@@ -16,6 +15,8 @@ from jax_accel.inputs import Skeleton, split_start
 from jax_accel.protocols import Method
 from jax_accel.types import PyTree, Scalar
 from jax_accel.validation import MAX_STEPS
+
+T = TypeVar("T")
 
 
 class StepperState(eqx.Module):
@@ -86,27 +87,31 @@ class Stepper:
     def init(self, x0: PyTree) -> StepperState:
         """The state before the first step."""
         start, start_skeleton = split_start(x0)
-        arrays, carry = _advance(start, self._data, None, 0, start_skeleton, self._skeleton)
+        arrays, carry = self._run(_advance, start, start_skeleton, None, 0)
         return StepperState(arrays, carry, start_skeleton)
 
     def step(self, state: StepperState, steps: Array | int = 1) -> StepperState:
         """The state after `steps` more steps, or at the end. A new count costs no compilation."""
         if not jnp.issubdtype(jnp.result_type(steps), jnp.integer):
             raise TypeError(f"steps must be an integer, but got {steps!r}.")
-        arrays, carry, skeleton = state._arrays, state._carry, state._skeleton
-        arrays, carry = _advance(arrays, self._data, carry, steps, skeleton, self._skeleton)
-        return StepperState(arrays, carry, skeleton)
+        arrays, carry = self._run(_advance, state._arrays, state._skeleton, state._carry, steps)
+        return StepperState(arrays, carry, state._skeleton)
 
     def result(self, state: StepperState) -> Result:
         """What `minimize` would return here. Before the end, its status is `MAX_STEPS`."""
-        skeleton = state._skeleton
-        x, result = _result(state._arrays, self._data, state._carry, skeleton, self._skeleton)
-        return result._replace(x=skeleton.fill(x))
+        x, result = self._run(_result, state._arrays, state._skeleton, state._carry)
+        return result._replace(x=state._skeleton.fill(x))
+
+    def _run(self, fun: Callable[..., T], x: list[Array], skeleton: Skeleton, *rest: Any) -> T:
+        return run_compiled(fun, x, self._data, *rest, skeletons=(skeleton, self._skeleton))
 
 
-@partial(jax.jit, static_argnums=(4, 5))
 def _advance(
-    start: list[Array], data: list[Array], carry: Carry | None, steps: Array, *skeletons: Skeleton
+    start: list[Array],
+    data: list[Array],
+    carry: Carry | None,
+    steps: Array,
+    skeletons: tuple[Skeleton, Skeleton],
 ) -> tuple[list[Array], Carry]:
     def advance(setup: Setup, carry: Carry | None, steps: Array) -> tuple[list[Array], Carry]:
         def action(loop: Loop) -> Carry:
@@ -125,8 +130,7 @@ def _advance(
     return with_setup(advance, start, data, *skeletons, carry, steps)
 
 
-@partial(jax.jit, static_argnums=(3, 4))
 def _result(
-    start: list[Array], data: list[Array], carry: Carry, *skeletons: Skeleton
+    start: list[Array], data: list[Array], carry: Carry, skeletons: tuple[Skeleton, Skeleton]
 ) -> tuple[list[Array], Result]:
     return with_setup(Setup.result, start, data, *skeletons, carry.outcome())

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_accel.compiling import run_compiled
 from jax_accel.flow.solution import Solution, Status
 from jax_accel.geometry import Euclidean
 from jax_accel.geometry.composite import combine
@@ -29,9 +30,17 @@ Split = tuple[list[Any], Skeleton]
 
 def compiled(function: Callable[..., T]) -> Callable[..., T]:
     """`jit` that traces arrays and floats, and keeps everything else fixed."""
-    precise = full_precision()(function)
-    jitted = jax.jit(lambda arrays, skeleton: precise(*skeleton.fill(arrays)), static_argnums=1)
-    return functools.wraps(function)(lambda *arguments: jitted(*split_arguments(arguments)))
+
+    @full_precision()
+    def filled(arrays: list[Any], skeleton: Skeleton) -> T:
+        return function(*skeleton.fill(arrays))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        arrays, skeleton = split_arguments(arguments)
+        return run_compiled(filled, arrays, skeleton=skeleton)
+
+    return call
 
 
 def _partition(tree: Split) -> tuple[PyTree, PyTree]:

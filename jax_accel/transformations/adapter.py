@@ -1,7 +1,6 @@
 """Any method as an optax transformation."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ import optax
 from jax import Array
 
 from jax_accel.branching import select, when
+from jax_accel.compiling import run_compiled
 from jax_accel.geometry.packed import packed
 from jax_accel.inputs import Skeleton, split_arguments
 from jax_accel.layout import Layout
@@ -90,7 +90,9 @@ def to_optax(
                 )
             loss = trace_loss(value_fn, state.iterate, extra)
         arrays, fixed = split_arguments((chosen, geometry))
-        target, new = _step(state.method, params, slope, value, loss, arrays, fixed)
+        target, new = run_compiled(
+            _step, state.method, params, slope, value, loss, arrays, fixed=fixed
+        )
         unstarted = jnp.isinf(state.method.iterate.value)
         feasible = select(unstarted, state.iterate, params) if constrained else None
         return updates_towards(target, params, updates, feasible), new
@@ -98,7 +100,6 @@ def to_optax(
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-@partial(jax.jit, static_argnums=6)
 def _step(
     stored: State,
     params: PyTree,

@@ -148,24 +148,46 @@ def test_new_data_does_not_trace_or_compile_again():
     assert len(traces) == 1
 
 
-def test_an_old_solve_is_freed_once_32_others_have_been_asked_for():
-    def fun(x):
-        return x**2
-
+def _ask_for_programs(sizes):
     def misshapen(x):
         return x
 
-    ja.minimize(fun, 1.0)
-    reference = weakref.ref(fun)
-    del fun
-
-    for size in range(1, 33):
-        assert reference() is not None
+    for size in sizes:
         with pytest.raises(ValueError, match="scalar"):
             ja.minimize(misshapen, np.zeros(size))
 
+
+@pytest.mark.parametrize("use", [ja.minimize, lambda fun, x0: ja.Stepper(fun).init(x0)])
+def test_an_old_solve_is_freed_once_32_others_have_been_asked_for(use):
+    def fun(x):
+        return x**2
+
+    use(fun, 1.0)
+    reference = weakref.ref(fun)
+    del fun
+
+    _ask_for_programs(range(1, 32))
+    gc.collect()
+    assert reference() is not None
+    _ask_for_programs([32])
     gc.collect()
     assert reference() is None
+
+
+def test_an_optax_step_is_forgotten_likewise(caplog):
+    optimizer, x = ja.to_optax(ja.methods.nesterov(0.1)), jnp.ones(())
+    state = optimizer.init(x)
+
+    def compiles():
+        caplog.clear()
+        with jax.log_compiles():
+            optimizer.update(x, state, x)
+        return "Compiling" in caplog.text
+
+    compiles()
+    assert not compiles()
+    _ask_for_programs(range(1, 33))
+    assert compiles()
 
 
 @pytest.mark.parametrize(
