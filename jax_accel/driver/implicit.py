@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jax_accel.branching import select
 from jax_accel.driver.hoisting import hoist
 from jax_accel.driver.local import Balance
 from jax_accel.driver.loop import Outcome
@@ -50,6 +51,12 @@ def _solve(
 
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
     found = balance.solve(product, rhs / scale, done, limit)
+    if balance.factor is not None and balance.sizes is not None:
+        # On a curved face the factor is inexact, and over several rounds it blows up the rounding
+        # errors along a flat direction.
+        plain = balance._replace(factor=None)
+        again = trusted & ~done(found.x, found.residual)
+        found = select(again, plain.solve(product, rhs / scale, done, again * limit), found)
     dead = balance.scale == 0
     solved = trusted & done(found.x, found.residual) & every(~dead | (rhs == 0))
     solution = jnp.where(solved, found.x / scale, jnp.nan)
@@ -99,7 +106,7 @@ def attach_derivatives(
         # Calling the rule's own function makes higher derivatives follow the moving solution.
         x, value = solution(*primals)
         at, current, moving = _by_moving(fun, parameters, tangents[1])
-        objective = Objective(partial(at, moved=current), x)
+        objective = Objective(partial(at, moved=current), x, steep=True)
         value_dot, grad_dot = jnp.zeros_like(value), jnp.zeros_like(x)
         if moving:
             value_dot, grad_dot = _partial_derivatives(objective, at, x, current, moving)
@@ -183,7 +190,7 @@ def _partial_derivatives(
     """How the value and the gradient at a fixed `x` change as the parameters move."""
 
     def evaluate(moved: dict[int, Array]) -> tuple[Array, Array]:
-        return Objective(lambda x: at(x, moved), x).value_and_grad(x)
+        return Objective(lambda x: at(x, moved), x, steep=True).value_and_grad(x)
 
     if objective.reverse_only:
         # Mixed partial derivatives commute, so reverse mode alone can give both.

@@ -1,7 +1,7 @@
-"""Restates the parts of an objective whose derivatives, as JAX forms them, are slow on a CPU."""
+"""Restates the parts of an objective whose derivatives, as JAX forms them, are NaN or slow."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,45 +14,67 @@ from jax_accel.hardware import on_cpu
 from jax_accel.models.cost import equations, is_on_mesh, shape_of
 from jax_accel.models.interpreter import is_real
 from jax_accel.models.kernels.log_sums import log_add_exp, running_log_sum_exp
+from jax_accel.models.kernels.powers import power
 from jax_accel.models.kernels.sharing import with_shared_products
 from jax_accel.types import VectorMap
 
 _MIN_LENGTH = 16
+# The parameter that holds the body of each call, loop and branch.
+_BODIES = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "scan": "jaxpr",
+    "while": "body_jaxpr",
+    "cond": "branches",
+}
 
 
-def substituted(fun: VectorMap) -> VectorMap:
-    """`fun`, with the same derivatives of every order, custom ones included."""
+def substituted(fun: VectorMap, steep: bool = False) -> VectorMap:
+    """`fun`, with the same finite derivatives of every order, custom ones included.
+
+    `steep` is as for `power`.
+    """
 
     def run(x: Array) -> Array:
-        closed = _edited(jax.make_jaxpr(fun)(x))
+        closed = _edited(jax.make_jaxpr(fun)(x), steep)
         return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)[0]
 
-    return run if on_cpu() else fun
+    return run
 
 
-def _edited(closed: Any) -> Any:
-    jaxpr = with_shared_products(closed.jaxpr.replace(eqns=list(map(_edited_step, closed.eqns))))
+def _edited(body: Any, steep: bool) -> Any:
+    old = getattr(body, "jaxpr", body)
+    new = old.replace(eqns=[_edited_step(step, steep) for step in old.eqns])
+    new = with_shared_products(new) if on_cpu() else new
     # JAX keeps the derivatives of a jaxpr that it has met before.
-    same = len(jaxpr.eqns) == len(closed.eqns) and all(map(operator.is_, jaxpr.eqns, closed.eqns))
-    return closed if same else ClosedJaxpr(jaxpr, closed.consts)
+    if _same(new.eqns, old.eqns):
+        return body
+    return ClosedJaxpr(new, body.consts) if isinstance(body, ClosedJaxpr) else new
 
 
-def _edited_step(step: JaxprEqn) -> JaxprEqn:
-    if step.primitive.name == "jit":
-        body = _edited(step.params["jaxpr"])
-        if body is not step.params["jaxpr"]:
-            return step.replace(params={**step.params, "jaxpr": body})
-    elif form := _substitute(step):
+def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def _edited_step(step: JaxprEqn, steep: bool) -> JaxprEqn:
+    if key := _BODIES.get(step.primitive.name):
+        old, structure = jax.tree.flatten(step.params[key])
+        new = [_edited(body, steep) for body in old]
+        if not _same(new, old):
+            return step.replace(params={**step.params, key: jax.tree.unflatten(structure, new)})
+    elif form := _substitute(step, steep):
         [call] = jax.make_jaxpr(jax.jit(form))(*(x.aval for x in step.invars)).eqns
         return call.replace(invars=step.invars, outvars=step.outvars)
     return step
 
 
-def _substitute(step: JaxprEqn) -> Callable[..., Array] | None:
+def _substitute(step: JaxprEqn, steep: bool) -> Callable[..., Array] | None:
     name = step.primitive.name
-    if name not in ("cumlogsumexp", "custom_jvp_call"):
+    if name not in ("pow", "cumlogsumexp", "custom_jvp_call") or not is_real(step):
         return None
-    if not is_real(step) or any(map(is_on_mesh, step.invars)):
+    if name == "pow":
+        return partial(power, steep=steep)
+    if not on_cpu() or any(map(is_on_mesh, step.invars)):
         return None
     if name == "custom_jvp_call":
         return log_add_exp if _is_log_add_exp(step) else None
