@@ -14,7 +14,7 @@ from jax_accel.driver.local import Balance, local_model
 from jax_accel.driver.minimality import look_around
 from jax_accel.driver.stationarity import stationarity
 from jax_accel.driver.trail import History
-from jax_accel.numerics import epsilon
+from jax_accel.numerics import epsilon, value_noise
 from jax_accel.protocols import Problem
 from jax_accel.reductions import dot, largest, some, total
 from jax_accel.types import Counts, Point
@@ -71,6 +71,8 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
     better, move = chart.realize(lower), lower.x - here.x
     sloping = dot(here.grad + lower.grad, move) < -16 * dot(newton.grad_error, jnp.abs(move))
     sloping &= largest(move / unit) > epsilon(move) ** 0.5
+    # A value that rises overrules them, or the method would undo the move for ever.
+    sloping &= better.value <= point.value + value_noise(point.value)
     # A step that only follows noise also takes some variables outwards, but about as many inwards.
     growth = newton.step * jnp.sign(here.x) / unit
     outwards = some(growth > 1 / 1000) & (total(growth) > total(jnp.abs(growth)) / 2)

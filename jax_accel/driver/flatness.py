@@ -7,8 +7,7 @@ from jax import Array
 
 from jax_accel.driver.chart import Chart
 from jax_accel.driver.local import Balance
-from jax_accel.driver.rounding import Rounding
-from jax_accel.driver.survey import Noise
+from jax_accel.driver.rounding import Noise, Rounding
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
 from jax_accel.reductions import dot, largest, some, total, typical
 from jax_accel.types import Point, VectorMap

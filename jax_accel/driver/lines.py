@@ -10,7 +10,7 @@ from jax_accel.driver.flatness import Doubt, least_curvature
 from jax_accel.driver.local import Local
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.numerics import epsilon, nonzero, scatter
-from jax_accel.reductions import every, largest, some
+from jax_accel.reductions import dot, every, largest, some, total
 from jax_accel.types import Point
 
 
@@ -21,12 +21,14 @@ class Lines(NamedTuple):
         doubt: the direction of least curvature.
         first: all doubtful moves together, or the Newton step if the point is not stationary.
         second: the most doubtful variables alone, as a rise in one can hide a fall in another.
+        path: the way that variables came, if they have since lost nearly all their effect.
         blank: the extent of the variables that have no curvature at all.
     """
 
     doubt: Doubt
     first: Array
     second: Array
+    path: Array
     blank: Array
 
     def valley(self, scale: Array) -> tuple[Array, Array]:
@@ -58,7 +60,25 @@ def choose_lines(local: Local, newton: Stationarity, start: Point, effort: Array
     first = _unless_zero(doubt.direction + retrace, newton.warped * onwards)
     first = jnp.where(stationary, first, jnp.where(every(underflowed), retrace, onwards))
     second = jnp.where(stationary & select(some(underflowed), underflowed, unmodelled), back, 0)
-    return Lines(doubt, first, second, jnp.where(stationary & underflowed, unit, 0))
+    path = jnp.where(stationary, _faded_path(local, start), 0)
+    blank = jnp.where(stationary & underflowed, unit, 0)
+    return Lines(doubt, _unless_zero(first, path), second, path, blank)
+
+
+def _faded_path(local: Local, start: Point) -> Array:
+    """The travel that the curvature here cannot account for, as on the way out along a tail.
+
+    Where cancellation cuts a tail off, neither slopes nor curvature point along it any more.
+    """
+    here, scale = local.chart.point, local.balance.scale
+    travel, descent = jnp.where(local.chart.free, here.x - start.x, 0), start.value - here.value
+    eps, unit = epsilon(travel), jnp.maximum(jnp.abs(start.x), 1)
+    # Only a tail in some of the variables needs a unit, to tell those from ones that barely moved.
+    whole = total((scale * travel) ** 2) < eps**0.25 * descent
+    faded = (scale * jnp.maximum(jnp.abs(travel), unit)) ** 2 < descent / 16
+    path = jnp.where(whole | faded, travel, 0)
+    level = dot(path, local.product(path)) < eps ** (1 / 3) * descent
+    return jnp.where(level & (whole | some(jnp.abs(path) > 4 * unit)), path, 0)
 
 
 def _unless_zero(direction: Array, otherwise: Array) -> Array:

@@ -10,9 +10,9 @@ from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
 from jax_accel.driver.resolution import is_drowned, is_plunging
-from jax_accel.driver.rounding import value_scale
+from jax_accel.driver.rounding import Noise, value_scale
 from jax_accel.driver.stationarity import Stationarity
-from jax_accel.driver.survey import Noise, Survey, survey_around
+from jax_accel.driver.survey import Survey, survey_around
 from jax_accel.driver.trail import History
 from jax_accel.driver.valley import Valley, follow_valley
 from jax_accel.numerics import epsilon, nonzero, tiny, value_noise
@@ -47,16 +47,17 @@ def look_around(
     chart, product, balance, *_ = local
     here, size, stationary, rounding = chart.point, chart.size, newton.holds, newton.rounding
     lines = choose_lines(local, newton, start, jnp.where(active & stationary, steps, -1))
-    doubt, first, second, blank = lines
+    doubt, first, second, *_ = lines
     noise = Noise(
         newton.noise + stationary * newton.decrement,
         newton.grad_error + stationary * jnp.abs(here.grad),
         balance.scale,
+        rounding.trifle,
     )
     surveyed = active & some(first != 0) & (stationary | ~newton.helps | newton.concave)
     line = when(
         surveyed,
-        lambda _: survey_around(chart, first, second, blank, noise, surveyed),
+        lambda _: survey_around(chart, lines, noise, surveyed),
         Survey.skipped(here),
     )
 
@@ -91,6 +92,6 @@ def look_around(
     refuted |= doubt.negative & (line.cramped | ~rounding.interior)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
-    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products + 1)
+    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products + 2)
     best = select(steep, floor, line.best)
     return Surroundings(line.lower | steep, best, sagging, asymptote, drowned, refuted, counts)

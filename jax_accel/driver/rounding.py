@@ -22,6 +22,19 @@ class Rounding(NamedTuple):
     faded: Array  # those among them where the rounding of other variables is not to blame
     underflowed: Array  # those whose curvature is too near underflow to measure
     interior: Array  # whether the objective is finite all around
+    trifle: Array  # a change that the value would not show even without an offset
+
+
+class Noise(NamedTuple):
+    """Rounding errors: of the value, and of each partial derivative.
+
+    `scale` is the balance's, and `trifle` is as in `Rounding`.
+    """
+
+    value: Array
+    grad: Array
+    scale: Array
+    trifle: Array
 
 
 class _Probes(NamedTuple):
@@ -82,9 +95,11 @@ def measure_rounding(
     faded = failed & (stiffness <= 4 * scale * (scale * size))
     # What opposite nudges agree on comes from the third derivative, not from rounding.
     grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()
-    return Rounding(
-        value, grad, stiffness, failed | underflowed, faded | underflowed, underflowed, interior
-    )
+    # The bias of a unit that weight decay has switched off acts only through rounding errors.
+    magnitude = jnp.minimum(jnp.abs(here.value), typical(scale * size) ** 2)
+    trifle = eps * jnp.clip(start.value - here.value, 0, magnitude)
+    failed, faded = failed | underflowed, faded | underflowed
+    return Rounding(value, grad, stiffness, failed, faded, underflowed, interior, trifle)
 
 
 def value_scale(here: Point, start: Point) -> Array:

@@ -97,9 +97,13 @@ def rule(
     ):
         status = jnp.where(holds, jnp.int32(overruling), status)
     rescue &= status == RUNNING
+    # The first steps after a restart are short, and look settled. If the audit's own moves are
+    # getting nowhere, the method needs the time to learn the curvature again, unless that would
+    # only carry it on along a ravine, to where rounding hides the fall.
+    soon = rescue & ((strikes == 0) | verdict.stationary | verdict.drifting)
     tally = Tally(
         status,
-        jnp.where(rescue, 0, steps + 1 + steps // 8),
+        jnp.where(soon, 0, steps + 1 + steps // 8),
         strikes,
         tally.sagged | verdict.sagging,
         jnp.where(progress, jnp.minimum(tally.value, point.value), tally.value),

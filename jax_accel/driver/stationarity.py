@@ -26,6 +26,8 @@ from jax_accel.types import Counts, Point
 
 # Curvature that overstates a change in slope by this factor belongs to a barrier.
 _MISJUDGED = 1e3
+# About the largest that float32 resolves, or conjugate gradients within their limit.
+_WORST_CONDITION = 1e6
 
 
 class Stationarity(NamedTuple):
@@ -104,11 +106,21 @@ def stationarity(
     # The residual must be far below tol, or a flat direction could hide behind a stiff one.
     fine = jnp.maximum(tol * eps**0.5, 4 * eps)
     target = (spare * fine * rounding.stiffness + evaluation_error) / scale
+    visible = tol * jnp.abs(here.value) + total((eps * balance.scale * size) ** 2) / 16
+
+    def enough(step: Array, residual: Array) -> Array:
+        small = every(jnp.abs(residual) <= target / margin) & some(step != 0)
+        if balance.factor is None:
+            # Under stiff coupling, the last digits of x make a gradient that hides a far larger,
+            # smooth error. A factor finds that at once, but products must dig for it.
+            small &= _WORST_CONDITION * total(residual**2) <= visible
+        return small
+
     # Without damping, rounding along a flat direction would throw off the step in all the others.
     newton = balance.solve(
         lambda v: product(v) + damping * scale * (scale * v),
         -here.grad / scale,
-        lambda step, residual: every(jnp.abs(residual) <= target / margin) & some(step != 0),
+        enough,
         limit,
     )
     solved = every(jnp.abs(newton.residual) <= target)
@@ -158,9 +170,13 @@ def stationarity(
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
     at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size
-    suspect = (limit > 0) & at_floor & ~within_tol & some(long)
+    idle = live & ((scale * unit) ** 2 < rounding.trifle)
+    course, watched = jnp.where(idle, 0, step), long & ~idle
+    suspect = (limit > 0) & at_floor & ~within_tol & some(watched)
     at_floor = when(
-        suspect, lambda _: ~some(long & _bends(chart, step, balance.scale, grad_error)), at_floor
+        suspect,
+        lambda _: ~some(watched & _bends(chart, course, balance.scale, grad_error)),
+        at_floor,
     )
     holds = (within_tol | at_floor) & ~some(stranded)
 

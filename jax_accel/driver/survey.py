@@ -7,27 +7,22 @@ from jax import Array, lax
 
 from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart
+from jax_accel.driver.lines import Lines
+from jax_accel.driver.rounding import Noise
 from jax_accel.numerics import epsilon, scatter, tiny
-from jax_accel.reductions import dot, some, total
+from jax_accel.reductions import dot, every, total
 from jax_accel.types import Point
 
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
 _RATIO, _LOWEST, _RUNGS = 8.0, -8, 12
-_BISECTIONS, _LINES = 24, 17
+_BISECTIONS = 24
+_CHOSEN, _LINES = 3, 18
 # A rise counts once it is this many times the rounding error.
 _CLEAR = 900.0
 # Three levels of slope, this far apart, show how a slope dies away. The lowest is rounding.
 _LEVELS = 8.0
 
 _Found = tuple[Point, Array, Array, Array]
-
-
-class Noise(NamedTuple):
-    """Rounding errors: of the value, and of each partial derivative. `scale` is the balance's."""
-
-    value: Array
-    grad: Array
-    scale: Array
 
 
 class Survey(NamedTuple):
@@ -89,7 +84,8 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
-        flat &= ahead / jnp.abs(t) <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
+        excess = (ahead - errors.trifle) / jnp.abs(t)
+        flat &= excess <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
         # Overflow far out says nothing.
         flat |= ~point.finite & far
         risen = jnp.minimum(first_rise, jnp.where(flat, _RUNGS, rung))
@@ -113,29 +109,32 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
     return Survey(best, lowest < 0, other == 0, level, asymptote, evaluations)
 
 
-def survey_around(
-    chart: Chart, first: Array, second: Array, blank: Array, noise: Noise, active: Array
-) -> Survey:
-    """`survey` of `first`, and if that rises, of `second` and of random lines as far as `blank`.
+def survey_around(chart: Chart, lines: Lines, noise: Noise, active: Array) -> Survey:
+    """`survey` of the `lines` in turn, and if the first rises, of random ones as far as `blank`.
 
     Where several variables have no curvature at all, as at the origin of a product of three or
     more, the way down can be a narrow cone.
     """
-    another = some(second != 0) & some(second != first)
-    lines = jnp.where(total(jnp.int32(blank != 0)) > 1, _LINES, 1 + another)
+    _, first, second, path, blank = lines
+    repeats = [every(line == 0) | every(line == first) for line in (second, path)]
+    several = total(jnp.int32(blank != 0)) > 1
 
     def unfinished(carry: tuple[Survey, Array]) -> Array:
         found, count = carry
-        doubtful = ~found.level | ((count == 1) & another)
-        return active & (count < lines) & doubtful & ~found.lower & ~found.asymptote
+        wanted = (count < _CHOSEN) | (several & ~found.level & (count < _LINES))
+        return active & wanted & ~found.lower & ~found.asymptote
 
     def look(carry: tuple[Survey, Array]) -> tuple[Survey, Array]:
         old, count = carry
-        lopsided = blank * (scatter(blank.size, 299 + count, blank) / 1.5) ** 5
-        direction = jnp.where(count > 1, lopsided, jnp.where(count == 0, first, second))
-        new = survey(chart, direction, noise, active & (count < 2))
+        direction = blank * (scatter(blank.size, 298 + count, blank) / 1.5) ** 5
+        for index, line in enumerate([first, second, path]):
+            direction = jnp.where(count == index, line, direction)
+        new = survey(chart, direction, noise, active & (count < _CHOSEN))
         kept = select((count == 0) | new.lower | new.asymptote, new, old)
-        return kept._replace(evaluations=old.evaluations + new.evaluations), count + 1
+        count += 1
+        for index, repeat in enumerate(repeats, 1):
+            count += (count == index) & repeat
+        return kept._replace(evaluations=old.evaluations + new.evaluations), count
 
     return lax.while_loop(unfinished, look, (Survey.skipped(chart.point), jnp.int32(0)))[0]
 
@@ -161,6 +160,6 @@ def _has_tail(chart: Chart, uphill: Array, slope_floor: Array) -> Array:
     even = second - first > 0.65 * (third - second) + 2.0 ** (2 - _BISECTIONS)
     # A hinge is a cut too, but from there its slope multiplies within a few of the finest steps.
     gradual = third - first > 2.0 ** (10 - _BISECTIONS) + 4096 * epsilon(uphill)
-    fades = jnp.where(cut[0], (even | gradual) & (third < 1), even)
+    fades = jnp.where(cut[0] | cut[1], (even | gradual) & (third < 1), even)
     # If the whole slope is squeezed into the far end, the iterates have left it far behind.
     return fades | (first == 1)

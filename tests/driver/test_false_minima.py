@@ -42,6 +42,22 @@ def test_separable_data_has_no_minimizer_however_the_loss_is_written(name, dtype
     assert statuses.count(Status.NO_MINIMIZER) >= 54
 
 
+@pytest.mark.parametrize(("size", "dtype"), [(2, np.float32), (2, np.float64), (8, np.float32)])
+def test_nor_does_it_where_cancellation_cuts_off_the_tails_of_one_class(size, dtype):
+    def fun(w, features, labels):
+        return jnp.mean(jax.nn.softplus(features @ w) - labels * (features @ w))
+
+    statuses = []
+    for seed in range(500):
+        rng = np.random.default_rng(seed)
+        features = rng.normal(size=(4 * size + 2, size))
+        data = dtype(features), dtype(features @ rng.normal(size=size) > 0)
+        statuses.append(int(ja.minimize(fun, np.zeros(size, dtype), data, max_steps=3000).status))
+
+    assert Status.CONVERGED not in statuses
+    assert statuses.count(Status.NO_MINIMIZER) >= 485
+
+
 def test_a_hinge_on_separable_data_has_minimizers():
     for seed in range(60):
         result, margins = separate("squared hinge", seed, np.float64)

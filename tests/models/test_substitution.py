@@ -31,6 +31,7 @@ def test_softplus_and_two_of_its_derivatives_are_right_far_out_and_at_zero(dtype
 
     with np.errstate(invalid="ignore"):
         truth = np.logaddexp(wide, 0), special.expit(wide), 1 / (2 + 2 * np.cosh(wide))
+    truth[2][wide > -np.log(np.finfo(dtype).eps / 2)] = 0  # where the slope has rounded to 1
     # XLA's own log1p is off by this much.
     np.testing.assert_allclose(found[0], truth[0], 128 * np.finfo(dtype).eps)
     np.testing.assert_allclose(found[1:], truth[1:], 4 * np.finfo(dtype).eps)

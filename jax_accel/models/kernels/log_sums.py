@@ -5,13 +5,21 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jax_accel.numerics import epsilon
+
 
 def log_add_exp(a: Array, b: Array) -> Array:
     """As in `softplus`. JAX's slope takes a second exponential, and this one only a division.
 
     Each branch is the whole function, so derivatives are right where they meet.
     """
-    gap = jnp.where((a == b) & jnp.isinf(b), 0, a - b)
+    # Where a slope has rounded to 1, its curvature must vanish too. In softplus(z) - z it would
+    # otherwise hold Newton's steps back for ever, with no slope to lead them away.
+    far = -math.log(epsilon(a) / 2)
+    moving_a, moving_b = (
+        jnp.where(x - y > far, lax.stop_gradient(x), x) for x, y in [(a, b), (b, a)]
+    )
+    gap = jnp.where((a == b) & jnp.isinf(b), 0, moving_a - moving_b)
     return jnp.where(gap > 0, a, b) + jnp.log1p(jnp.exp(jnp.where(gap > 0, -gap, gap)))
 
 

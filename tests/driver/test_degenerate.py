@@ -1,0 +1,108 @@
+"""True minimisers at which the Hessian misleads: it is NaN, singular, or far too stiff."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+
+import jax_accel as ja
+
+DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 3)
+
+
+def test_a_dose_of_zero_spoils_neither_a_fit_nor_its_derivative():
+    def errors(p, responses):
+        return p[0] / (1 + (DOSES / p[1]) ** p[2]) - responses
+
+    def reference(responses):
+        return scipy.optimize.least_squares(
+            errors, np.ones(3), "3-point", args=(responses,), xtol=1e-15, ftol=None, gtol=None
+        ).x
+
+    def solve(responses):
+        result = ja.minimize(lambda p: jnp.sum(errors(p, responses) ** 2), np.ones(3))
+        return result.x[1], result
+
+    run, nudge = jax.jit(jax.grad(solve, has_aux=True)), 1e-4 * np.eye(21)[10]
+    # Below an exponent of 1, JAX's gradient is NaN too.
+    for seed, exponent in enumerate([0.6, 1, 1.3, 1.7, 2.5]):
+        noise = np.random.default_rng(seed).normal(size=21)
+        responses = errors([1, 2, exponent], noise / 50)
+
+        slopes, result = run(responses)
+
+        assert result.success
+        np.testing.assert_allclose(result.x, reference(responses), 1e-7)
+        change = reference(responses + nudge) - reference(responses - nudge)
+        np.testing.assert_allclose(slopes[10], change[1] / 2e-4, 1e-3)
+
+
+def test_a_variable_held_by_infinite_curvature_does_not_follow_its_data():
+    def solve(center):
+        return ja.minimize(lambda x: jnp.sum((x - center) ** 2 + abs(x) ** 1.5), np.zeros(2)).x
+
+    # With 2 (x - c) + 1.5 √x = 0, c = 1.75 gives x = 1, and x = (4 c / 3)² near c = 0.
+    x, slopes = jax.jit(lambda c: jax.jvp(solve, (c,), (np.ones(2),)))(np.array([1.75, 0]))
+
+    np.testing.assert_allclose([x, slopes], [[1, 0], [2 / 2.75, 0]], atol=1e-12)
+
+
+def test_a_stiff_smoother_does_not_stop_where_last_digits_hide_the_gradient():
+    def fun(x, series, weight):
+        return jnp.sum((x - series) ** 2) + weight * jnp.sum(jnp.diff(x, 2) ** 2)
+
+    size = 300  # too many for the audit to form the Hessian
+    bends = np.diff(np.eye(size), 2, axis=0)
+    for seed, weight in enumerate(np.float32([1600, 14400, 14400])):
+        series = np.float32(5000 + np.random.default_rng(seed).normal(size=size).cumsum())
+
+        result = ja.minimize(fun, series, (series, weight))
+
+        assert result.success
+        trend = np.linalg.solve(np.eye(size) + weight * bends.T @ bends, series)
+        np.testing.assert_allclose(result.x, trend, 3e-5)
+
+
+def test_units_that_weight_decay_switches_off_do_not_fail_a_network():
+    def fun(p, inputs, targets):
+        first, biases, second, offset = p
+        errors = jnp.tanh(inputs @ first + biases) @ second + offset - targets
+        return jnp.mean(errors**2) + 1e-3 * (jnp.sum(first**2) + jnp.sum(second**2))
+
+    successes, switched_off, gradient = 0, 0, jax.jit(jax.grad(fun))
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        inputs = rng.normal(size=(200, 3))
+        start = rng.normal(size=(3, 16)) / 2, np.zeros(16), rng.normal(size=16) / 4, 0.0
+        targets = np.sin(inputs[:, 0]) + 0.3 * inputs[:, 1:].prod(1) + rng.normal(size=200) / 10
+        start, data = jax.tree.map(np.float32, (start, (inputs, targets)))
+
+        result = ja.minimize(fun, start, data)
+
+        if result.success:
+            successes += 1
+            switched_off += np.any(np.abs(result.x[2]) < 1e-4)
+            assert max(np.abs(part).max() for part in gradient(result.x, *data)) < 1e-5
+    assert successes >= 10
+    assert switched_off >= 5
+
+
+def test_a_flat_direction_beside_a_curved_face_leaves_derivatives_finite():
+    def loss(p, features, labels):
+        return -jnp.mean(labels * jax.nn.log_softmax(features @ p[0] + p[1]))
+
+    def held_out(weight, features, labels):
+        start, penalty = (np.zeros((4, 3)), np.zeros(3)), (ja.penalties.group_l1(weight), None)
+        result = ja.minimize(loss, start, (features[:60], labels[:60]), penalty=penalty)
+        return loss(result.x, features[60:], labels[60:])
+
+    run = jax.jit(jax.value_and_grad(held_out))
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        features = rng.normal(size=(100, 4))
+        scores = features @ rng.normal(size=(4, 3)) + rng.gumbel(size=(100, 3))
+        data = features, np.eye(3)[scores.argmax(1)]
+
+        change = run(0.01 + 1e-6, *data)[0] - run(0.01 - 1e-6, *data)[0]
+
+        np.testing.assert_allclose(run(0.01, *data)[1], change / 2e-6, 1e-5)
