@@ -75,6 +75,7 @@ def _faded_path(local: Local, start: Point) -> Array:
     eps, unit = epsilon(travel), jnp.maximum(jnp.abs(start.x), 1)
     # Only a tail in some of the variables needs a unit, to tell those from ones that barely moved.
     whole = total((scale * travel) ** 2) < eps**0.25 * descent
+    whole |= jnp.abs(here.value) < eps**0.5 * descent
     faded = (scale * jnp.maximum(jnp.abs(travel), unit)) ** 2 < descent / 16
     path = jnp.where(whole | faded, travel, 0)
     level = dot(path, local.product(path)) < eps ** (1 / 3) * descent

@@ -15,7 +15,7 @@ from jax_accel.types import Point
 
 # Multiples of the direction, each tried with both signs: 8^-8, ..., 8^3.
 _RATIO, _LOWEST, _RUNGS = 8.0, -8, 12
-_BISECTIONS = 24
+_EDGE_RUNGS, _BISECTIONS = 2, 24
 _CHOSEN, _LINES = 3, 18
 # A rise counts once it is this many times the rounding error.
 _CLEAR = 900.0
@@ -50,10 +50,11 @@ class Survey(NamedTuple):
         return cls(point, no, no, no, no, jnp.int32(0))
 
 
-def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Survey:
+def survey(chart: Chart, direction: Array, errors: Noise, active: Array, wobble: Array) -> Survey:
     """Probe both ways along `direction`, whose length is about that of the variables.
 
-    Slopes count as evidence beside values, because a constant offset does not blur them.
+    Slopes count as evidence beside values, because a constant offset does not blur them. A
+    rise within `wobble` counts only if the slope confirms it.
     """
     start, noise = chart.point, errors.value
     # Near underflow an objective drops to zero abruptly, as a hinge would.
@@ -84,10 +85,11 @@ def survey(chart: Chart, direction: Array, errors: Noise, active: Array) -> Surv
         best, lowest = select(fall < lowest, (point, fall), (best, lowest))
         flat = rise <= _CLEAR * (noise + slope_floor * jnp.abs(t))
         level &= flat | ~jnp.isfinite(rise)
+        flat |= rise <= wobble
         excess = (ahead - errors.trifle) / jnp.abs(t)
         flat &= excess <= _CLEAR * slope_floor + 16 * blur * jnp.abs(t)
-        # Overflow far out says nothing.
-        flat |= ~point.finite & far
+        # Overflow says nothing, and a tail can run right up to it. Only the nearest is an edge.
+        flat |= ~point.finite & (rung > _EDGE_RUNGS)
         risen = jnp.minimum(first_rise, jnp.where(flat, _RUNGS, rung))
         # A rise that is gone again farther out was rounding, in steps too coarse for any nudge.
         risen = jnp.where(flat & (rise <= noise) & ~far, _RUNGS, risen)
@@ -129,7 +131,9 @@ def survey_around(chart: Chart, lines: Lines, noise: Noise, active: Array) -> Su
         direction = blank * (scatter(blank.size, 298 + count, blank) / 1.5) ** 5
         for index, line in enumerate([first, second, path]):
             direction = jnp.where(count == index, line, direction)
-        new = survey(chart, direction, noise, active & (count < _CHOSEN))
+        # At the end of a tail the value may be nothing but rounding, too coarse for any nudge.
+        wobble = jnp.where(count == _CHOSEN - 1, 16 * jnp.abs(chart.point.value), 0)
+        new = survey(chart, direction, noise, active & (count < _CHOSEN), wobble)
         kept = select((count == 0) | new.lower | new.asymptote, new, old)
         count += 1
         for index, repeat in enumerate(repeats, 1):

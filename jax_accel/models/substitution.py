@@ -1,4 +1,4 @@
-"""Restates the parts of an objective whose derivatives, as JAX forms them, are NaN or slow."""
+"""Restates the parts of an objective whose derivatives, as JAX forms them, are wrong or slow."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from jax_accel.hardware import on_cpu
 from jax_accel.models.cost import equations, is_on_mesh, shape_of
 from jax_accel.models.interpreter import is_real
 from jax_accel.models.kernels.log_sums import log_add_exp, running_log_sum_exp
+from jax_accel.models.kernels.logarithms import log, log1p
 from jax_accel.models.kernels.powers import power
 from jax_accel.models.kernels.sharing import with_shared_products
 from jax_accel.types import VectorMap
@@ -30,7 +31,7 @@ _BODIES = {
 
 
 def substituted(fun: VectorMap, steep: bool = False) -> VectorMap:
-    """`fun`, with the same finite derivatives of every order, custom ones included.
+    """`fun`, with the same derivatives of every order, custom ones included.
 
     `steep` is as for `power`.
     """
@@ -70,10 +71,11 @@ def _edited_step(step: JaxprEqn, steep: bool) -> JaxprEqn:
 
 def _substitute(step: JaxprEqn, steep: bool) -> Callable[..., Array] | None:
     name = step.primitive.name
-    if name not in ("pow", "cumlogsumexp", "custom_jvp_call") or not is_real(step):
+    safe: dict[str, Any] = {"pow": partial(power, steep=steep), "log": log, "log1p": log1p}
+    if name not in (*safe, "cumlogsumexp", "custom_jvp_call") or not is_real(step):
         return None
-    if name == "pow":
-        return partial(power, steep=steep)
+    if name in safe:
+        return safe[name]
     if not on_cpu() or any(map(is_on_mesh, step.invars)):
         return None
     if name == "custom_jvp_call":

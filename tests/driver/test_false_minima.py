@@ -58,6 +58,21 @@ def test_nor_does_it_where_cancellation_cuts_off_the_tails_of_one_class(size, dt
     assert statuses.count(Status.NO_MINIMIZER) >= 485
 
 
+@both_dtypes
+def test_a_naive_logistic_loss_has_no_minimizer_on_the_way_to_overflow(dtype):
+    def fun(w, features, labels):
+        return jnp.sum(jnp.log(1 + jnp.exp(features @ w)) - labels * (features @ w))
+
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        # Either a rare category has only one outcome, or the classes are separable.
+        features = np.c_[np.ones(30), rng.normal(size=(30, 2)), np.arange(30) < 4]
+        scores = features @ rng.normal(size=4) + seed % 2 * rng.logistic(size=30)
+        data = dtype(features), dtype((scores > 0) | (features[:, 3] > 0))
+
+        assert not ja.minimize(fun, np.zeros(4, dtype), data, max_steps=3000).success, seed
+
+
 def test_a_hinge_on_separable_data_has_minimizers():
     for seed in range(60):
         result, margins = separate("squared hinge", seed, np.float64)

@@ -38,6 +38,15 @@ def test_softplus_and_two_of_its_derivatives_are_right_far_out_and_at_zero(dtype
     assert counts(jax.value_and_grad(fun), x[0])["exp"] == 1
 
 
+@pytest.mark.parametrize("log1p", [jnp.log1p, lambda x: jnp.log(1 + x)])
+def test_a_naive_softplus_has_no_curvature_where_a_square_would_overflow(log1p):
+    x, fun = np.float32(np.linspace(-80, 80, 33)), substituted(lambda x: log1p(jnp.exp(x)))
+
+    found = jax.jit(jax.vmap(jax.hessian(fun)))(x)
+
+    np.testing.assert_allclose(found, 1 / (2 + 2 * np.cosh(np.float64(x))), atol=4e-7)
+
+
 def test_log_add_exp_agrees_with_numpy_for_every_pair_of_edge_cases():
     x = np.array([0, 1e-9, -3, 800, np.inf, -np.inf, np.nan])
     fun = substituted(lambda x: jnp.logaddexp(x[:, None], x))
