@@ -106,7 +106,7 @@ def attach_derivatives(
         # Calling the rule's own function makes higher derivatives follow the moving solution.
         x, value = solution(*primals)
         at, current, moving = _by_moving(fun, parameters, tangents[1])
-        objective = Objective(partial(at, moved=current), x, steep=True)
+        objective = Objective(partial(at, moved=current), x)
         value_dot, grad_dot = jnp.zeros_like(value), jnp.zeros_like(x)
         if moving:
             value_dot, grad_dot = _partial_derivatives(objective, at, x, current, moving)
@@ -190,7 +190,7 @@ def _partial_derivatives(
     """How the value and the gradient at a fixed `x` change as the parameters move."""
 
     def evaluate(moved: dict[int, Array]) -> tuple[Array, Array]:
-        return Objective(lambda x: at(x, moved), x, steep=True).value_and_grad(x)
+        return Objective(lambda x: at(x, moved), x).value_and_grad(x)
 
     if objective.reverse_only:
         # Mixed partial derivatives commute, so reverse mode alone can give both.

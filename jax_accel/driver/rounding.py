@@ -22,7 +22,7 @@ class Rounding(NamedTuple):
     faded: Array  # those among them where the rounding of other variables is not to blame
     underflowed: Array  # those whose curvature is too near underflow to measure
     interior: Array  # whether the objective is finite all around
-    trifle: Array  # a change that the value would not show even without an offset
+    trifle: Array  # a change in value that the remains of vanished variables can cause
 
 
 class Noise(NamedTuple):
@@ -95,9 +95,10 @@ def measure_rounding(
     faded = failed & (stiffness <= 4 * scale * (scale * size))
     # What opposite nudges agree on comes from the third derivative, not from rounding.
     grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()
-    # The bias of a unit that weight decay has switched off acts only through rounding errors.
-    magnitude = jnp.minimum(jnp.abs(here.value), typical(scale * size) ** 2)
-    trifle = eps * jnp.clip(start.value - here.value, 0, magnitude)
+    # The bias of a unit whose weights have decayed to nothing acts only through their remains.
+    vanished = size < eps**0.5 * jnp.abs(start.x)
+    remains = total(jnp.where(vanished, scale * size, 0) ** 2)
+    trifle = jnp.clip(eps * (start.value - here.value), 0, 1e4 * remains)
     failed, faded = failed | underflowed, faded | underflowed
     return Rounding(value, grad, stiffness, failed, faded, underflowed, interior, trifle)
 

@@ -76,16 +76,13 @@ class Objective:
     mode, reverse mode for a `custom_vjp`, and central differences if the gradient has no
     derivative of its own, as with a callback.
 
-    A `penalty` counts in the values of `value` and `evaluate`, and in no derivative. Infinite
-    curvature, as of |x|^1.5 at 0, counts as none, so that steps can leave; if `steep`, as huge.
+    A `penalty` counts in the values of `value` and `evaluate`, and in no derivative.
     """
 
-    def __init__(
-        self, fun: VectorMap, like: Array, penalty: VectorMap | None = None, *, steep: bool = False
-    ) -> None:
+    def __init__(self, fun: VectorMap, like: Array, penalty: VectorMap | None = None) -> None:
         self._penalty = penalty
         self.like = jax.ShapeDtypeStruct(like.shape, like.dtype)
-        self.fun = substituted(lambda x: check_scalar(fun(x)).astype(like.dtype), steep)
+        self.fun = substituted(lambda x: check_scalar(fun(x)).astype(like.dtype))
         # Inlined `jit` differentiates once, however often the solver evaluates.
         self._reverse_gradient = jax.jit(jax.value_and_grad(self.fun), inline=True)
         self._evaluate = jax.jit(rewritten(self.value_and_grad), inline=True)

@@ -20,6 +20,7 @@ from jax_accel.models.kernels.sharing import with_shared_products
 from jax_accel.types import VectorMap
 
 _MIN_LENGTH = 16
+_SAFE: dict[str, Callable[..., Array]] = {"pow": power, "log": log, "log1p": log1p}
 # The parameter that holds the body of each call, loop and branch.
 _BODIES = {
     "jit": "jaxpr",
@@ -30,22 +31,19 @@ _BODIES = {
 }
 
 
-def substituted(fun: VectorMap, steep: bool = False) -> VectorMap:
-    """`fun`, with the same derivatives of every order, custom ones included.
-
-    `steep` is as for `power`.
-    """
+def substituted(fun: VectorMap) -> VectorMap:
+    """`fun`, with the same derivatives of every order, custom ones included."""
 
     def run(x: Array) -> Array:
-        closed = _edited(jax.make_jaxpr(fun)(x), steep)
+        closed = _edited(jax.make_jaxpr(fun)(x))
         return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, x)[0]
 
     return run
 
 
-def _edited(body: Any, steep: bool) -> Any:
+def _edited(body: Any) -> Any:
     old = getattr(body, "jaxpr", body)
-    new = old.replace(eqns=[_edited_step(step, steep) for step in old.eqns])
+    new = old.replace(eqns=[_edited_step(step) for step in old.eqns])
     new = with_shared_products(new) if on_cpu() else new
     # JAX keeps the derivatives of a jaxpr that it has met before.
     if _same(new.eqns, old.eqns):
@@ -57,25 +55,24 @@ def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def _edited_step(step: JaxprEqn, steep: bool) -> JaxprEqn:
+def _edited_step(step: JaxprEqn) -> JaxprEqn:
     if key := _BODIES.get(step.primitive.name):
         old, structure = jax.tree.flatten(step.params[key])
-        new = [_edited(body, steep) for body in old]
+        new = [_edited(body) for body in old]
         if not _same(new, old):
             return step.replace(params={**step.params, key: jax.tree.unflatten(structure, new)})
-    elif form := _substitute(step, steep):
+    elif form := _substitute(step):
         [call] = jax.make_jaxpr(jax.jit(form))(*(x.aval for x in step.invars)).eqns
         return call.replace(invars=step.invars, outvars=step.outvars)
     return step
 
 
-def _substitute(step: JaxprEqn, steep: bool) -> Callable[..., Array] | None:
+def _substitute(step: JaxprEqn) -> Callable[..., Array] | None:
     name = step.primitive.name
-    safe: dict[str, Any] = {"pow": partial(power, steep=steep), "log": log, "log1p": log1p}
-    if name not in (*safe, "cumlogsumexp", "custom_jvp_call") or not is_real(step):
+    if name not in (*_SAFE, "cumlogsumexp", "custom_jvp_call") or not is_real(step):
         return None
-    if name in safe:
-        return safe[name]
+    if name in _SAFE:
+        return _SAFE[name]
     if not on_cpu() or any(map(is_on_mesh, step.invars)):
         return None
     if name == "custom_jvp_call":

@@ -37,14 +37,11 @@ def test_a_dose_of_zero_spoils_neither_a_fit_nor_its_derivative():
         np.testing.assert_allclose(slopes[10], change[1] / 2e-4, 1e-3)
 
 
-def test_a_variable_held_by_infinite_curvature_does_not_follow_its_data():
-    def solve(center):
-        return ja.minimize(lambda x: jnp.sum((x - center) ** 2 + abs(x) ** 1.5), np.zeros(2)).x
+def test_a_start_on_a_cusp_that_points_up_is_left():
+    result = ja.minimize(lambda x: jnp.sum(x**2 - 2 * abs(x) ** 1.5), np.zeros(2))
 
-    # With 2 (x - c) + 1.5 √x = 0, c = 1.75 gives x = 1, and x = (4 c / 3)² near c = 0.
-    x, slopes = jax.jit(lambda c: jax.jvp(solve, (c,), (np.ones(2),)))(np.array([1.75, 0]))
-
-    np.testing.assert_allclose([x, slopes], [[1, 0], [2 / 2.75, 0]], atol=1e-12)
+    assert result.success
+    np.testing.assert_allclose(abs(result.x), 1.5**2, 1e-10)
 
 
 def test_a_stiff_smoother_does_not_stop_where_last_digits_hide_the_gradient():

@@ -73,6 +73,14 @@ def test_a_naive_logistic_loss_has_no_minimizer_on_the_way_to_overflow(dtype):
         assert not ja.minimize(fun, np.zeros(4, dtype), data, max_steps=3000).success, seed
 
 
+def test_an_offset_does_not_make_a_weak_variable_pass_for_unused():
+    def fun(x):
+        return 1e9 + (x[0] - 1e5) ** 2 + jnp.tanh(x[1])
+
+    for start in np.random.default_rng(0).normal(size=(10, 2)):
+        assert ja.minimize(fun, np.float32(start)).status == Status.NO_MINIMIZER, start
+
+
 def test_a_hinge_on_separable_data_has_minimizers():
     for seed in range(60):
         result, margins = separate("squared hinge", seed, np.float64)

@@ -47,12 +47,15 @@ def test_nor_does_it_in_sharded_data(kind):
 
 
 @pytest.mark.parametrize(
-    ("exponent", "slope", "curvature"), [(0.5, np.inf, 0), (1.0, 1, 0), (1.5, 0, 0), (2.0, 0, 2)]
+    ("exponent", "slope", "curvature"),
+    [(0.5, np.inf, np.inf), (1.0, 1, 0), (1.5, 0, np.inf), (2.0, 0, 2)],
 )
-def test_a_fixed_power_keeps_its_slope_and_any_finite_curvature(exponent, slope, curvature):
+def test_a_fixed_power_of_a_variable_keeps_its_slope_and_the_size_of_its_curvature(
+    exponent, slope, curvature
+):
     gradient = jax.grad(substituted(lambda x: x**exponent))
 
-    assert jax.jvp(gradient, (0.0,), (1.0,)) == (slope, curvature)
+    assert jax.jit(lambda x: jax.jvp(gradient, (x,), (1e-9,)))(0.0) == (slope, 1e-9 * curvature)
 
 
 def test_a_negative_base_has_the_derivatives_of_a_whole_power():

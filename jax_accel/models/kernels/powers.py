@@ -1,10 +1,9 @@
 """Powers whose derivatives survive a base of zero, as a zero dose gives in (dose / c) ** h.
 
 There a derivative of the power is infinite, and that of the base is zero. JAX's product of the two
-is NaN, which spreads through the whole Hessian. A finite stand-in makes it zero.
+is NaN, which spreads through the whole Hessian. Here it is zero.
 """
 
-import math
 from functools import partial
 
 import jax
@@ -15,29 +14,31 @@ from jax.custom_derivatives import SymbolicZero
 from jax_accel.numerics import nonzero
 
 
-def power(x: Array, y: Array, steep: bool) -> Array:
-    """x^y. An infinite curvature at zero counts as none, or as huge if `steep`."""
-    return _power(x, y, 0, math.inf, steep)
+def _huge(x: Array) -> float:
+    return float(jnp.finfo(x.dtype).max) ** 0.5
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2, 3, 4))
-def _power(x: Array, y: Array, order: int, pole: float, steep: bool) -> Array:
-    """The power in a derivative of this `order`, with `pole` in place of 0^y = ∞."""
-    # Inside a `scan`, JAX takes a second derivative from this body and not from the rule.
+def _guarded(x: Array, y: Array, pole: float = jnp.inf) -> Array:
+    """x^y, with `pole` for 0^y = ∞. An infinite slope times a tangent of zero is zero."""
     singular = (x == 0) & (y < 1)
-    at_zero = jnp.where(y < 0, pole, (y == 0).astype(x.dtype))
+    # Any other tangent overflows, so the audit still sees a cusp, as of |x|^1.5, as one.
+    steep = (singular & (y != 0)).astype(x.dtype) * _huge(x)
+    at_zero = jnp.where(y < 0, pole, (y == 0).astype(x.dtype)) + x * steep * steep * steep * steep
     return jnp.where(singular, at_zero, lax.pow(jnp.where(singular, 1, x), y))
 
 
-@partial(_power.defjvp, symbolic_zeros=True)
-def _(order: int, pole: float, steep: bool, primals: tuple, tangents: tuple) -> tuple:
+@jax.custom_jvp
+def power(x: Array, y: Array) -> Array:
+    return lax.pow(x, y)
+
+
+@partial(power.defjvp, symbolic_zeros=True)
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (x, y), (x_dot, y_dot) = primals, tangents
-    result, huge = _power(x, y, order, pole, steep), float(jnp.finfo(x.dtype).max) ** 0.5
-    fitted, terms = not isinstance(y_dot, SymbolicZero), []
+    result, fitted, terms = _guarded(x, y), not isinstance(y_dot, SymbolicZero), []
     if not isinstance(x_dot, SymbolicZero):
-        # A slope is never dropped. Under a fixed exponent it stays infinite, and marks a boundary.
-        following = steep * huge if order else huge if fitted else math.inf
-        terms.append(y * _power(x, y - 1, order + 1, following, steep) * x_dot)
+        # Under a fixed exponent an infinite slope stays so, and marks a boundary.
+        terms.append(y * _guarded(x, y - 1, _huge(x) if fitted else jnp.inf) * x_dot)
     if fitted:
         terms.append(jnp.log(nonzero(x)) * result * y_dot)
     return result, sum(terms[1:], terms[0])
