@@ -96,9 +96,10 @@ def measure_rounding(
     # What opposite nudges agree on comes from the third derivative, not from rounding.
     grad = jnp.minimum(grad, 1000 * uneven) + chart.own_error()
     # The bias of a unit whose weights have decayed to nothing acts only through their remains.
-    vanished = size < eps**0.5 * jnp.abs(start.x)
+    vanished = size < eps**0.5 * jnp.minimum(jnp.abs(start.x), 1)
     remains = total(jnp.where(vanished, scale * size, 0) ** 2)
-    trifle = jnp.clip(eps * (start.value - here.value), 0, 1e4 * remains)
+    unseen = eps * jnp.clip(start.value - here.value, 0, jnp.abs(here.value))
+    trifle = jnp.minimum(1e4 * remains, unseen)
     failed, faded = failed | underflowed, faded | underflowed
     return Rounding(value, grad, stiffness, failed, faded, underflowed, interior, trifle)
 

@@ -67,7 +67,7 @@ def test_units_that_weight_decay_switches_off_do_not_fail_a_network():
         return jnp.mean(errors**2) + 1e-3 * (jnp.sum(first**2) + jnp.sum(second**2))
 
     successes, switched_off, gradient = 0, 0, jax.jit(jax.grad(fun))
-    for seed in range(12):
+    for seed in range(30):
         rng = np.random.default_rng(seed)
         inputs = rng.normal(size=(200, 3))
         start = rng.normal(size=(3, 16)) / 2, np.zeros(16), rng.normal(size=16) / 4, 0.0
@@ -80,8 +80,8 @@ def test_units_that_weight_decay_switches_off_do_not_fail_a_network():
             successes += 1
             switched_off += np.any(np.abs(result.x[2]) < 1e-4)
             assert max(np.abs(part).max() for part in gradient(result.x, *data)) < 1e-5
-    assert successes >= 10
-    assert switched_off >= 5
+    assert successes >= 22
+    assert switched_off >= 10
 
 
 def test_a_flat_direction_beside_a_curved_face_leaves_derivatives_finite():
