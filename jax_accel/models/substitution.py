@@ -41,9 +41,9 @@ def substituted(fun: VectorMap) -> VectorMap:
     return run
 
 
-def _edited(body: Any) -> Any:
+def _edited(body: Any, looped: bool = False) -> Any:
     old = getattr(body, "jaxpr", body)
-    new = old.replace(eqns=[_edited_step(step) for step in old.eqns])
+    new = old.replace(eqns=[_edited_step(step, looped) for step in old.eqns])
     new = with_shared_products(new) if on_cpu() else new
     # JAX keeps the derivatives of a jaxpr that it has met before.
     if _same(new.eqns, old.eqns):
@@ -55,22 +55,24 @@ def _same(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def _edited_step(step: JaxprEqn) -> JaxprEqn:
+def _edited_step(step: JaxprEqn, looped: bool) -> JaxprEqn:
     if key := _BODIES.get(step.primitive.name):
         old, structure = jax.tree.flatten(step.params[key])
-        new = [_edited(body) for body in old]
+        new = [_edited(body, looped or step.primitive.name in ("scan", "while")) for body in old]
         if not _same(new, old):
             return step.replace(params={**step.params, key: jax.tree.unflatten(structure, new)})
-    elif form := _substitute(step):
+    elif form := _substitute(step, looped):
         [call] = jax.make_jaxpr(jax.jit(form))(*(x.aval for x in step.invars)).eqns
         return call.replace(invars=step.invars, outvars=step.outvars)
     return step
 
 
-def _substitute(step: JaxprEqn) -> Callable[..., Array] | None:
+def _substitute(step: JaxprEqn, looped: bool) -> Callable[..., Array] | None:
     name = step.primitive.name
     if name not in (*_SAFE, "cumlogsumexp", "custom_jvp_call") or not is_real(step):
         return None
+    if looped and name != "pow":
+        return None  # a `scan` drops the logarithm's rule, and the other forms slow a loop down
     if name in _SAFE:
         return _SAFE[name]
     if not on_cpu() or any(map(is_on_mesh, step.invars)):

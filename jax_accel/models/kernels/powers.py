@@ -35,8 +35,9 @@ def power(x: Array, y: Array) -> Array:
 @partial(power.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     (x, y), (x_dot, y_dot) = primals, tangents
-    result, fitted, terms = _guarded(x, y), not isinstance(y_dot, SymbolicZero), []
-    if not isinstance(x_dot, SymbolicZero):
+    moving, fitted = (not isinstance(tangent, SymbolicZero) for tangent in tangents)
+    result, terms = _guarded(x, y) if moving else lax.pow(x, y), []
+    if moving:
         # Under a fixed exponent an infinite slope stays so, and marks a boundary.
         terms.append(y * _guarded(x, y - 1, _huge(x) if fitted else jnp.inf) * x_dot)
     if fitted:
