@@ -118,7 +118,7 @@ def survey_around(chart: Chart, lines: Lines, noise: Noise, active: Array) -> Su
     more, the way down can be a narrow cone.
     """
     _, first, second, path, blank = lines
-    repeats = [every(line == 0) | every(line == first) for line in (second, path)]
+    skipped = every(second == 0) | every(second == first), every(path == 0)
     several = total(jnp.int32(blank != 0)) > 1
 
     def unfinished(carry: tuple[Survey, Array]) -> Array:
@@ -136,8 +136,8 @@ def survey_around(chart: Chart, lines: Lines, noise: Noise, active: Array) -> Su
         new = survey(chart, direction, noise, active & (count < _CHOSEN), wobble)
         kept = select((count == 0) | new.lower | new.asymptote, new, old)
         count += 1
-        for index, repeat in enumerate(repeats, 1):
-            count += (count == index) & repeat
+        for index, skip in enumerate(skipped, 1):
+            count += (count == index) & skip
         return kept._replace(evaluations=old.evaluations + new.evaluations), count
 
     return lax.while_loop(unfinished, look, (Survey.skipped(chart.point), jnp.int32(0)))[0]
