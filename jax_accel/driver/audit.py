@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
         asymptote: the objective levels off here without a minimum.
         drifting: the objective has all but stopped changing, while the variables head outwards.
         improved: `better` is a lower point.
+        final: `better` differs only in last digits, and no Newton step could improve on it.
         sloping: slopes far above their rounding error show a long way down to `better`.
         escaped: `better` lies down a direction that the gradient does not show.
         sagging: the floor of a curved valley is lower nearby.
@@ -41,6 +42,7 @@ class Verdict(NamedTuple):
     asymptote: Array
     drifting: Array
     improved: Array
+    final: Array
     sloping: Array
     escaped: Array
     sagging: Array
@@ -54,7 +56,7 @@ class Verdict(NamedTuple):
     def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
         balance = Balance.empty(point.x, problem.geometry)
-        return cls(no, no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
+        return cls(*9 * [no], point, zero, zero, balance, Counts().plus())
 
 
 def audit(problem: Problem, point: Point, history: History, tol: Array, active: Array) -> Verdict:
@@ -91,6 +93,7 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
         asymptote=around.asymptote,
         drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
         improved=(newton.helps | around.lower) & (better.value <= highest),
+        final=newton.final,
         sloping=sloping,
         escaped=newton.holds & around.lower,
         sagging=around.sagging,

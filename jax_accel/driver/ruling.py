@@ -42,7 +42,7 @@ class Tally(NamedTuple):
 class Ruling(NamedTuple):
     tally: Tally
     restart: Array  # at the audit's better point
-    polish: Array  # audit that point at once
+    polish: Array  # audit that point at once, unless the solve ends there
 
 
 def rule(
@@ -81,7 +81,7 @@ def rule(
     # Where only the rounding test passed, Newton steps go on for as long as they clearly help.
     polish = verdict.converged & rescue & (verdict.decrement < tally.decrement / 4)
     polish &= eager & (steps < max_steps - 1)
-    converged = verdict.converged & ~polish & ~overflowing
+    converged = verdict.converged & (verdict.final | ~polish) & ~overflowing
     ended = ~verdict.improved & (verdict.stationary | ~progress)
     hopeless = verdict.asymptote & (stalled | ended | (far & ~lowered))
     hopeless |= stalled & verdict.drifting
@@ -96,7 +96,7 @@ def rule(
         (~finite, Status.NONFINITE),
     ):
         status = jnp.where(holds, jnp.int32(overruling), status)
-    rescue &= status == RUNNING
+    rescue &= (status == RUNNING) | (converged & polish)
     # The first steps after a restart are short, and look settled. If the audit's own moves are
     # getting nowhere, the method needs the time to learn the curvature again, unless that would
     # only carry it on along a ravine, to where rounding hides the fall.

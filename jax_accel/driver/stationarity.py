@@ -39,6 +39,7 @@ class Stationarity(NamedTuple):
         long: the entries of the step that change more than half of their variable's digits.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
+        final: the step is so short and exact that a further one would only follow rounding.
         concave: the step met negative curvature, so its length means nothing.
         warped: curvature along the step changes within the distance that rounding leaves open.
         decrement: the decrease that the model promises, doubled.
@@ -52,6 +53,7 @@ class Stationarity(NamedTuple):
     unit: Array
     helps: Array
     better: Point
+    final: Array
     concave: Array
     warped: Array
     decrement: Array
@@ -196,6 +198,7 @@ def stationarity(
         unit,
         helps,
         better,
+        solved & every(jnp.abs(step) <= eps**0.5 * size + slack),
         newton.blocked,
         warped,
         decrement,
