@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
     def skipped(cls, problem: Problem, point: Point) -> "Verdict":
         no, zero = jnp.array(False), jnp.zeros_like(point.value)
         balance = Balance.empty(point.x, problem.geometry)
-        return cls(*9 * [no], point, zero, zero, balance, Counts().plus())
+        return cls(no, no, no, no, no, no, no, no, no, point, zero, zero, balance, Counts().plus())
 
 
 def audit(problem: Problem, point: Point, history: History, tol: Array, active: Array) -> Verdict:

@@ -1,5 +1,7 @@
 """The probability simplex."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -84,7 +86,11 @@ class Simplex(Geometry):
         return optax.tree.sum(jax.tree.map(rel_entr, x, y))
 
     def recenter(self, w: PyTree) -> PyTree:
-        return jax.tree.map(lambda w: w - jnp.max(w, self.axis, keepdims=True), w)
+        def leaf(w: Array) -> Array:
+            # A weight that sank on below underflow would take as long to come back.
+            return jnp.maximum(w - jnp.max(w, self.axis, keepdims=True), math.log(tiny(w)) - 1)
+
+        return jax.tree.map(leaf, w)
 
     def project(self, x: PyTree) -> PyTree:
         return self.prox(x, optax.tree.ones_like(x))

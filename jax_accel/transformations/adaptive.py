@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jax_accel.sharding import ExplicitMesh
+from jax_accel.transformations.edits import follow_edits, held_entries, with_signs, without
 from jax_accel.transformations.kronecker import Factors
 from jax_accel.transformations.metric import precondition, start_metric
 from jax_accel.transformations.updates import (
@@ -77,8 +78,8 @@ def adaptive_mirror_descent(
 
     `eval_params(state, params)` is $y$. Evaluate and keep that, at whichever step you stop. The
     averaging is the schedule-free kind (Defazio et al., 2024). A metric that forgets, like Adam's,
-    forfeits its guarantee. The Kronecker metric also smooths $g$, and shortens the steps along
-    directions with large gradients.
+    forfeits its guarantee. The Kronecker metric also smooths $g$, shortens the steps along
+    directions with large gradients, and lengthens them while those keep their sign.
 
     This must come last in a chain. An entry of the gradient that is not finite counts as zero.
 
@@ -131,19 +132,26 @@ def adaptive_mirror_descent(
     ) -> tuple[PyTree, AdaptiveState]:
         slope, count = descent_slope(updates, params), optax.safe_increment(state.count)
         k = count.astype(float)
+        if state.master is not None:
+            state = state._replace(master=follow_edits(state.master, params))
         query = widened(params) if state.master is None else state.master
+        # The mirror point follows from the other two, so it is eliminated. Bringing the average up
+        # to date one step late lets every array be overwritten in place, in a single pass.
+        average, weight = state.averaged(query), _weight(k)
+        lead, free = optax.tree.sub(query, average), slope
+        if max_size:
+            held = held_entries(slope, query, lead, count)
+            free, lead = without(held, slope), without(held, lead)
         # A covariance of a sharded axis has no natural sharding, so the compiler chooses one.
-        inputs = slope, state.moments, state.factors
+        inputs = free, state.moments, state.factors
         mesh, scale = ExplicitMesh(inputs), partial(precondition, max_size=max_size)
         direction, moments, factors = mesh.automatic(scale, mesh.specs(inputs))(
             *inputs, count, decay
         )
+        if max_size:
+            direction = with_signs(held, slope, direction)
         direction, _ = shrink.update(direction, shrink.init(query), query)
         rate = rate_at(learning_rate, state.count) * k / jnp.maximum(k, warmup_steps)
-        # The mirror point follows from the other two, so it is eliminated. Bringing the average up
-        # to date one step late lets every array be overwritten in place, in a single pass.
-        average, weight = state.averaged(query), _weight(k)
-        lead = optax.tree.sub(query, average)
         # The mirror point is `stretch` times as far from the average as the query is.
         last = state.share.astype(k.dtype)
         stretch = jnp.where(last > 0, last * (1 / _weight(k - 1) - 1) / (1 - last), 1)

@@ -1,7 +1,7 @@
 """A moving metric: the root mean square of recent gradients, entry by entry or in eigenbases."""
 
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,10 @@ _LONGEST_PERIOD = 32
 _MEAN_DECAY = 0.9
 # The share of a Kronecker direction that is the mean gradient; the rest is the latest.
 _SMOOTHING = 0.6
+# A gradient is steady once its squared mean is this share of its mean square. Noise gives 0.05.
+_STEADY, _MAX_HASTE = 0.25, 1.5
+# A sparse gradient would put a whole layer's haste into a few entries, so each is cut to this.
+_LONGEST = 4.0
 # A square counts as at most this many mean squares, so that one bad batch is soon forgotten.
 _MAX_SURPRISE = 1e4
 # A rotation leaves rounding errors where the gradient is zero. Mean squares are floored at this
@@ -72,7 +76,7 @@ def precondition(
     foldings = [layer.folding for layer in layers]
     grads, means, squares = (
         [layer.join(leaves) for layer in layers]
-        for leaves in map(jax.tree.leaves, (slope, *moments))
+        for leaves in map(jax.tree.leaves, _without_derivative((slope, *moments)))
     )
 
     def refresh(carry: tuple[list, list, list]) -> tuple[list, list, list]:
@@ -91,6 +95,19 @@ def precondition(
         results = zip(*(_rotated_step(*layer, share) for layer in parts), strict=True)
     direction, mean, square = (split(layers, result, slope) for result in results)
     return direction, Moments(mean, square), tuple(chain.from_iterable(observed))
+
+
+@jax.custom_jvp
+def _without_derivative(tree: PyTree) -> PyTree:
+    return tree
+
+
+@_without_derivative.defjvp
+def _(*_: object) -> NoReturn:
+    raise TypeError(
+        "The Kronecker metric has no derivative, since its eigenvectors can jump. "
+        "To differentiate through updates, pass metric='diagonal'."
+    )
 
 
 def _is_due(count: Array) -> Array:
@@ -152,4 +169,7 @@ def _rotated_step(
     scaled = _scale(smoothed, square + _ROTATED_FLOOR * usual, share)
     # Curvature grows about as the mean square does, not as its root, so loud directions are stiff.
     scaled *= lax.rsqrt(jnp.sqrt(square / usual + 1 / 2))
-    return kronecker.from_eigenbasis(folding, factors, scaled), mean, square
+    # A steady gradient has few loud directions, and unit steps in those alone would be a crawl.
+    steadiness = jnp.abs(mean) ** 2 / (square + tiny(square))
+    scaled += jnp.clip(steadiness / _STEADY - 1, 0, _MAX_HASTE) * lax.rsqrt(usual) * mean
+    return _clipped(kronecker.from_eigenbasis(folding, factors, scaled), _LONGEST), mean, square
