@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_accel.branching import when
+from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import (
@@ -41,7 +41,8 @@ class Stationarity(NamedTuple):
         helps: `better`, which the step leads to, is worth going to.
         final: the step is so short and exact that a further one would only follow rounding.
         concave: the step met negative curvature, so its length means nothing.
-        warped: curvature along the step changes within the distance that rounding leaves open.
+        warped: curvature along the step is mere rounding, or changes within the distance that
+            rounding leaves open.
         decrement: the decrease that the model promises, doubled.
         noise: the rounding error of the value.
         grad_error: that of each partial derivative.
@@ -147,6 +148,7 @@ def stationarity(
     better, at_edge, beyond = map(Point._make, zip(*lax.map(chart.evaluate, moves), strict=True))
     surprise = jnp.abs(dot(beyond.grad, step) - (reach - 1) * promised)
     warped = ~lifting & (surprise > reach * promised / 4 + blur)
+    flat = promised < eps**0.75 * total((balance.scale * step) ** 2)
     pull = -beyond.grad * jnp.sign(lift)
     stranded = (pull > 0) & (scale * (scale * jnp.abs(lift)) > _MISJUDGED * pull)
     # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
@@ -186,6 +188,12 @@ def stationarity(
     noise = 8 * noise + value_noise(here.value)
     helps = (~holds | (used > 1 / 4)) & (change(here, better, noise) < 0)
     if isinstance(chart, FaceChart):
+        # What rounding adds along a flat direction can carry the step over a boundary.
+        astray = (limit > 0) & flat & ~holds & ~(helps & (drop > noise))
+        plain = _plain_step(local, grad_error / scale / 4, astray * limit)
+        nearer = when(astray, lambda _: chart.evaluate(plain), here)
+        calmer = change(here, nearer, noise) < 0
+        better, helps = select(calmer, nearer, better), helps | calmer
         # This chart evaluates a point afresh before a solve goes there.
         better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
         helps |= some(stranded)
@@ -200,13 +208,25 @@ def stationarity(
         better,
         solved & every(jnp.abs(step) <= eps**0.5 * size + slack),
         newton.blocked,
-        warped,
+        warped | flat,
         decrement,
         noise,
         grad_error,
         rounding,
         counts,
     )
+
+
+def _plain_step(local: Local, target: Array, limit: Array) -> Array:
+    """A Newton step from products alone, which reach the `target` before any flat direction."""
+    scale = nonzero(local.balance.scale)
+    found = local.balance._replace(factor=None).solve(
+        local.product,
+        -local.chart.point.grad / scale,
+        lambda _, residual: every(jnp.abs(residual) <= target),
+        limit,
+    )
+    return found.x / scale
 
 
 def _bends(chart: Chart, step: Array, scale: Array, grad_error: Array) -> Array:
