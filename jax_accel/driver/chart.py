@@ -18,12 +18,10 @@ class Chart:
         point: the point, with the chart's gradient.
         free: the variables that can move.
         size: the size by which to judge each variable's error.
-        coarseness: how finely a step can set each entry of the gradient.
         slack: the error in each variable that the constraint or penalty rounds away.
     """
 
     free: Array | bool = True
-    coarseness: Array | float = 0.0
     slack: Array | float = 0.0
 
     def __init__(self, problem: Problem, point: Point, product: VectorMap) -> None:
@@ -88,7 +86,7 @@ class FaceChart(Chart):
         self.size = jnp.maximum(jnp.abs(point.x), geometry.pool(jnp.abs(point.x)))
         # No step can set a normal more finely than the last digits of the input to `prox`.
         last_digits = 4 * epsilon(source) * jnp.abs(source) / sizes
-        self.coarseness = jnp.where(self.free & (face.normal != 0), last_digits, 0)
+        self._coarseness = jnp.where(self.free & (face.normal != 0), last_digits, 0)
         force = jnp.abs(face.normal)
         rounded = epsilon(source) * typical(force * jnp.abs(point.x)) / nonzero(force)
         self.slack = jnp.where(force > typical(force) / 16, rounded, 0)
@@ -117,7 +115,7 @@ class FaceChart(Chart):
     def own_error(self) -> Array:
         source = self._source * (1 + 2 * epsilon(self.size) * jnp.sign(self._jitter))
         normal = (source - self.face.prox(source)) / self.face.sizes
-        return jnp.where(self.free, jnp.abs(normal - self._normal), 0) + self.coarseness
+        return jnp.where(self.free, jnp.abs(normal - self._normal), 0) + self._coarseness
 
     def realize(self, point: Point) -> Point:
         return super().realize(self._land(point.x - self.point.x)[0])

@@ -33,8 +33,9 @@ _MESSAGES = {
     ),
     Status.STALLED: (
         "No step lowers the objective, but the point could not be confirmed as a minimiser. The "
-        "objective may have a kink or a singularity here, be flat, have a wrong custom gradient, "
-        "or be too ill-conditioned for this dtype. Smooth it, start elsewhere, or use float64."
+        "objective may have a kink or a singularity here, turn NaN or infinite nearby, be flat, "
+        "have a wrong custom gradient, or be too ill-conditioned for this dtype. Smooth it, use a "
+        "formula that cannot overflow, start elsewhere, or use float64."
     ),
     Status.NONFINITE: (
         "The objective or its gradient is NaN or infinite. Check the data and the start; if the "

@@ -160,8 +160,7 @@ def stationarity(
     within_tol &= rounding.interior | (decrement <= tol * value_scale(here, start))
 
     noise = rounding.value + dot(grad_error, 4 * eps * size + slack)
-    # Along a flat direction, the chart's own rounding passes for a slope.
-    spent = decrement <= 16 * noise + total((chart.coarseness / scale) ** 2) / (16 * eps)
+    spent = decrement <= 16 * noise
     # Whatever the noise seems to be, a long step that lowers the value as predicted disproves it.
     drop = here.value - better.value
     descending = (drop > decrement / 4) & (drop > 4 * value_noise(here.value)) & ~collapsed
