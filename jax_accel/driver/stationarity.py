@@ -41,8 +41,8 @@ class Stationarity(NamedTuple):
         helps: `better`, which the step leads to, is worth going to.
         final: the step is so short and exact that a further one would only follow rounding.
         concave: the step met negative curvature, so its length means nothing.
-        warped: curvature along the step is mere rounding, or changes within the distance that
-            rounding leaves open.
+        warped: curvature along the step is slight, or changes within the distance that rounding
+            leaves open.
         decrement: the decrease that the model promises, doubled.
         noise: the rounding error of the value.
         grad_error: that of each partial derivative.
@@ -149,6 +149,7 @@ def stationarity(
     surprise = jnp.abs(dot(beyond.grad, step) - (reach - 1) * promised)
     warped = ~lifting & (surprise > reach * promised / 4 + blur)
     flat = promised < eps**0.75 * total((balance.scale * step) ** 2)
+    warped |= flat | (largest(step / unit) > 1 / 100)
     pull = -beyond.grad * jnp.sign(lift)
     stranded = (pull > 0) & (scale * (scale * jnp.abs(lift)) > _MISJUDGED * pull)
     # At a degenerate minimum the step covers only part of the error: a third, for a quartic.
@@ -207,7 +208,7 @@ def stationarity(
         better,
         solved & every(jnp.abs(step) <= eps**0.5 * size + slack),
         newton.blocked,
-        warped | flat,
+        warped,
         decrement,
         noise,
         grad_error,

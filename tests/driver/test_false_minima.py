@@ -274,3 +274,18 @@ def test_a_strongly_convex_fit_that_ends_in_rounding_noise_is_not_said_to_lack_a
         result = ja.minimize(whitened, np.zeros(30, "float32"), tuple(map(np.float32, arrays)))
 
         assert result.status in (Status.CONVERGED, Status.STALLED)
+
+
+def faint_valley(x, weight, center):
+    bowl = (x[0] - center[0]) ** 2 + 3 * (x[1] - x[0] - center[1]) ** 2
+    return 1 + bowl + weight * (jnp.exp(-x[2] - x[3]) + (x[2] - x[3]) ** 2)
+
+
+def test_a_faint_valley_beside_a_bowl_seldom_passes_in_float32():
+    rng = np.random.default_rng(0)
+    starts, centers = np.float32(rng.normal(size=(100, 4))), np.float32(rng.normal(0, 3, (100, 2)))
+    weights = np.float32(np.geomspace(1e-5, 1e-4, 100))
+
+    results = map(ja.minimize, 100 * [faint_valley], starts, zip(weights, centers, strict=True))
+
+    assert sum(result.success for result in results) <= 3
