@@ -77,15 +77,14 @@ class FaceChart(Chart):
         source = point.x - sizes * point.grad
         shake = jitter * (16 * epsilon(source) * jnp.abs(source) + tiny(source) ** 0.5)
         shaken = geometry.prox(source + shake, sizes) + geometry.prox(source - shake, sizes)
-        self.face = face = ProxFace(
-            geometry, point, sizes, shaken / 2 - geometry.prox(source, sizes)
-        )
+        lean = shaken / 2 - geometry.prox(source, sizes)
+        self.face = face = ProxFace(geometry, point, sizes, lean)
 
         self.free = (face.onto(sizes * jitter) != 0) | (face.landing != point.x)
         self.point = point._replace(grad=jnp.where(self.free, face.residual, 0))
         self.size = jnp.maximum(jnp.abs(point.x), geometry.pool(jnp.abs(point.x)))
         # No step can set a normal more finely than the last digits of the input to `prox`.
-        last_digits = 4 * epsilon(source) * jnp.abs(source) / sizes
+        last_digits = (4 * epsilon(source) * jnp.abs(source) + jnp.abs(lean)) / sizes
         self._coarseness = jnp.where(self.free & (face.normal != 0), last_digits, 0)
         force = jnp.abs(face.normal)
         rounded = epsilon(source) * typical(force * jnp.abs(point.x)) / nonzero(force)

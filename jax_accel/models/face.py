@@ -149,5 +149,8 @@ def safe_sizes(geometry: Geometry, here: Point, diagonal: Array) -> Array:
     size = jnp.where(size > 0, jnp.maximum(size, typical(size * slope) / nonzero(slope)), 1)
     # Entries that share a size may lie on a curved face, which only a short step sees clearly.
     marks = jnp.abs(scatter(size.size, 0, size))
-    reach = jnp.where(geometry.pool(marks) == marks, 4 * size, size / 8)
-    return 1 / nonzero(geometry.pool(diagonal) + slope / reach)
+    alone, stiffness = geometry.pool(marks) == marks, geometry.pool(diagonal)
+    reach = jnp.where(alone, 4 * size, size / 8)
+    # One stiff entry among them can also make the step too short to show in their last digits.
+    visible = jnp.clip(slope / (256 * epsilon(size) * size), stiffness / 1024, stiffness)
+    return 1 / nonzero(jnp.where(alone, stiffness, visible) + slope / reach)

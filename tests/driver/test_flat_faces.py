@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 from sklearn.linear_model import lars_path
 
 import jax_accel as ja
@@ -72,3 +73,21 @@ def test_a_portfolio_with_more_assets_than_observations_finds_a_variance_of_zero
         assert np.std(returns @ result.x) < 1e-7
         successes += result.success
     assert successes >= 22
+
+
+def test_a_ball_in_float32_is_felt_by_variables_of_very_different_units():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        inputs = rng.normal(size=(40, 15)) + 3 * rng.normal(size=(40, 1))
+        inputs = np.float32(inputs * 10 ** rng.uniform(-1, 2, 15))
+        outputs = np.float32(rng.normal(size=40))
+        # A ridge solution is also the minimiser in the ball that just holds it.
+        wide = np.float64(inputs)
+        exact = np.linalg.solve(wide.T @ wide + rng.uniform(0.01, 1) * np.eye(15), wide.T @ outputs)
+        radius = np.float32(np.linalg.norm(exact))
+        ball = ja.geometry.Projected(optax.projections.projection_l2_ball, radius)
+
+        result = ja.minimize(squares, np.zeros(15, np.float32), (inputs, outputs), geometry=ball)
+
+        assert result.success, seed
+        np.testing.assert_allclose(result.x, exact, atol=1e-3 * radius)
