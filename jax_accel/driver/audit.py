@@ -93,7 +93,7 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
         asymptote=around.asymptote,
         drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
         improved=(newton.helps | around.lower) & (better.value <= highest),
-        final=newton.final,
+        final=newton.final & ~around.lower,
         sloping=sloping,
         escaped=newton.holds & around.lower,
         sagging=around.sagging,

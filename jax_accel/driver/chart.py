@@ -5,7 +5,7 @@ from jax import Array
 
 from jax_accel.branching import select
 from jax_accel.models.face import ProxFace
-from jax_accel.numerics import epsilon, nonzero, scatter, tiny
+from jax_accel.numerics import epsilon, finite_or_zero, nonzero, scatter, tiny
 from jax_accel.protocols import Problem
 from jax_accel.reductions import dot, typical
 from jax_accel.types import Point, VectorMap
@@ -81,11 +81,13 @@ class FaceChart(Chart):
         self.face = face = ProxFace(geometry, point, sizes, lean)
 
         self.free = (face.onto(sizes * jitter) != 0) | (face.landing != point.x)
-        self.point = point._replace(grad=jnp.where(self.free, face.residual, 0))
         self.size = jnp.maximum(jnp.abs(point.x), geometry.pool(jnp.abs(point.x)))
         # No step can set a normal more finely than the last digits of the input to `prox`.
         last_digits = (4 * epsilon(source) * jnp.abs(source) + jnp.abs(lean)) / sizes
         self._coarseness = jnp.where(self.free & (face.normal != 0), last_digits, 0)
+        correction = jnp.clip(_sharp_normal(face) - face.normal, -last_digits, last_digits)
+        residual = face.residual + finite_or_zero(correction)
+        self.point = point._replace(grad=jnp.where(self.free, residual, 0))
         force = jnp.abs(face.normal)
         rounded = epsilon(source) * typical(force * jnp.abs(point.x)) / nonzero(force)
         self.slack = jnp.where(force > typical(force) / 16, rounded, 0)
@@ -118,3 +120,13 @@ class FaceChart(Chart):
 
     def realize(self, point: Point) -> Point:
         return super().realize(self._land(point.x - self.point.x)[0])
+
+
+def _sharp_normal(face: ProxFace) -> Array:
+    """The face's normal without the rounding error of x, which would pass for a slope where flat.
+
+    A far longer step along the normal lands at the same point, and divides that error by more.
+    """
+    sizes = face.sizes / epsilon(face.sizes) ** 0.5
+    source = face.landing + sizes * face.normal
+    return (source - face.geometry.prox(source, sizes)) / sizes

@@ -101,9 +101,11 @@ def rule(
     # getting nowhere, the method needs the time to learn the curvature again, unless that would
     # only carry it on along a ravine, to where rounding hides the fall.
     soon = rescue & ((strikes == 0) | verdict.stationary | verdict.drifting)
+    # After a final step, a method could only wander in the rounding errors.
+    polish |= rescue & verdict.final & eager & (steps < max_steps - 1)
     tally = Tally(
         status,
-        jnp.where(soon, 0, steps + 1 + steps // 8),
+        jnp.where(soon | polish, 0, steps + 1 + steps // 8),
         strikes,
         tally.sagged | verdict.sagging,
         jnp.where(progress, jnp.minimum(tally.value, point.value), tally.value),

@@ -39,7 +39,7 @@ class Stationarity(NamedTuple):
         long: the entries of the step that change more than half of their variable's digits.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
-        final: the step is so short and exact that a further one would only follow rounding.
+        final: the step to `better` is so short and exact that another would only follow rounding.
         concave: the step met negative curvature, so its length means nothing.
         warped: curvature along the step is slight, or changes within the distance that rounding
             leaves open.
@@ -187,13 +187,14 @@ def stationarity(
     noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
     noise = 8 * noise + value_noise(here.value)
     helps = (~holds | (used > 1 / 4)) & (change(here, better, noise) < 0)
+    final = solved & every(jnp.abs(step) <= eps**0.5 * size + slack)
     if isinstance(chart, FaceChart):
         # What rounding adds along a flat direction can carry the step over a boundary.
         astray = (limit > 0) & flat & ~holds & ~(helps & (drop > noise))
         plain = _plain_step(local, grad_error / scale / 4, astray * limit)
         nearer = when(astray, lambda _: chart.evaluate(plain), here)
         calmer = change(here, nearer, noise) < 0
-        better, helps = select(calmer, nearer, better), helps | calmer
+        better, helps, final = select(calmer, nearer, better), helps | calmer, final | calmer
         # This chart evaluates a point afresh before a solve goes there.
         better = better._replace(x=better.x + jnp.where(stranded, lift, 0))
         helps |= some(stranded)
@@ -206,7 +207,7 @@ def stationarity(
         unit,
         helps,
         better,
-        solved & every(jnp.abs(step) <= eps**0.5 * size + slack),
+        final,
         newton.blocked,
         warped,
         decrement,

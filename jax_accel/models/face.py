@@ -16,7 +16,7 @@ from jax import Array
 
 from jax_accel.geometry.base import Geometry, is_composite
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, finite_or_zero, held_noise, interpolate, nonzero, scatter
+from jax_accel.numerics import epsilon, held_noise, interpolate, nonzero, scatter
 from jax_accel.reductions import dot, some, typical
 from jax_accel.types import Point, Scalar, VectorMap
 
@@ -69,13 +69,8 @@ class ProxFace(Face):
     def __init__(self, geometry: Geometry, here: Point, sizes: Array, lean: Array | float = 0.0):
         self.here, self.geometry, self.sizes = here, geometry, sizes
         self.source = here.x - sizes * here.grad + lean
-        self.landing, self._jacobian = jax.linearize(geometry.prox, self.source, sizes)
-        # This difference has the rounding error of x, which a flat direction would take for a
-        # slope. Along the face, the response of `prox` to its sizes is free of that.
-        rough = (self.source - self.landing) / sizes
-        along = -self._jacobian(jnp.zeros_like(sizes), sizes) / sizes
-        blur = 4 * epsilon(sizes) * jnp.abs(self.source) / sizes
-        self.normal = rough + finite_or_zero(jnp.clip(along - self.reduce(rough), -blur, blur))
+        self.landing, self._jacobian = jax.linearize(self.prox, self.source)
+        self.normal = (self.source - self.landing) / sizes
         self.residual = here.grad + self.normal
         self.grad = self.reduce(self.residual)
         self.noise = held_noise(here)
@@ -84,7 +79,7 @@ class ProxFace(Face):
         return self.geometry.prox(x, self.sizes)
 
     def onto(self, move: Array) -> Array:
-        return self._jacobian(move, jnp.zeros_like(move))
+        return self._jacobian(move)
 
     def reduce(self, grad: Array) -> Array:
         """The transpose of `onto`."""

@@ -7,6 +7,9 @@ from jax import Array
 from jax_accel.numerics import epsilon, finite_or_zero, tiny
 from jax_accel.types import PyTree
 
+# In units of the rate. A whole step would throw an entry far off a bound that it barely leaves.
+_NUDGE = 0.01
+
 
 def follow_edits(master: PyTree, params: PyTree) -> PyTree:
     """The wide copy of narrow `params`, reset wherever they differ by more than their rounding."""
@@ -38,9 +41,9 @@ def without(held: PyTree, tree: PyTree) -> PyTree:
 
 
 def with_signs(held: PyTree, slope: PyTree, direction: PyTree) -> PyTree:
-    """`direction`, but a unit step for each `held` entry, so that it can leave its bound."""
+    """`direction`, but a slight step for each `held` entry, so that it can leave its bound."""
 
     def leaf(held: Array, grad: Array, direction: Array) -> Array:
-        return jnp.where(held, jnp.sign(finite_or_zero(grad)), direction)
+        return jnp.where(held, _NUDGE * jnp.sign(finite_or_zero(grad)), direction)
 
     return jax.tree.map(leaf, held, slope, direction)
