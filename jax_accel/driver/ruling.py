@@ -102,7 +102,7 @@ def rule(
     # only carry it on along a ravine, to where rounding hides the fall.
     soon = rescue & ((strikes == 0) | verdict.stationary | verdict.drifting)
     # After a final step, a method could only wander in the rounding errors.
-    polish |= rescue & verdict.final & eager & (steps < max_steps - 1)
+    polish |= rescue & verdict.final & ~verdict.stationary & eager & (steps < max_steps - 1)
     tally = Tally(
         status,
         jnp.where(soon | polish, 0, steps + 1 + steps // 8),

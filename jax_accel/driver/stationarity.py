@@ -187,7 +187,7 @@ def stationarity(
     noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
     noise = 8 * noise + value_noise(here.value)
     helps = (~holds | (used > 1 / 4)) & (change(here, better, noise) < 0)
-    final = solved & every(jnp.abs(step) <= eps**0.5 * size + slack)
+    final = holds & solved & every(jnp.abs(step) <= eps**0.5 * size + slack)
     if isinstance(chart, FaceChart):
         # What rounding adds along a flat direction can carry the step over a boundary.
         astray = (limit > 0) & flat & ~holds & ~(helps & (drop > noise))
