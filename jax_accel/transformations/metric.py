@@ -23,7 +23,8 @@ _SMOOTHING = 0.6
 # A gradient is steady once its squared mean is this share of its mean square. Noise gives 0.05.
 _STEADY, _MAX_HASTE = 0.25, 1.5
 # A sparse gradient would put a whole layer's haste into a few entries, so each is cut to this.
-_LONGEST = 4.0
+# At twice as much, a large rate can saturate a network's units in its first steps.
+_LONGEST = 2.0
 # A square counts as at most this many mean squares, so that one bad batch is soon forgotten.
 _MAX_SURPRISE = 1e4
 # A rotation leaves rounding errors where the gradient is zero. Mean squares are floored at this

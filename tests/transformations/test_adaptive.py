@@ -65,9 +65,8 @@ def test_kronecker_metric_matches_one_dense_rotation_of_a_complex_kernel_with_it
         scale = np.sqrt(moment + 1e-8 * moment.mean()) * (moment / moment.mean() + 0.5) ** 0.25
         haste = np.clip(4 * np.abs(basis.conj().T @ mean) ** 2 / moment - 1, 0, 1.5)
         rotated = basis.conj().T @ (0.6 * mean + 0.4 * grad.ravel()) / scale
-        directions.append(
-            basis @ (rotated + haste * (basis.conj().T @ mean) / moment.mean() ** 0.5)
-        )
+        direction = basis @ (rotated + haste * (basis.conj().T @ mean) / moment.mean() ** 0.5)
+        directions.append(np.clip(direction.real, -2, 2) + 1j * np.clip(direction.imag, -2, 2))
     start = np.zeros((1, 3, 1, 3), complex), np.zeros(3, complex)
 
     actual = replay(ja.adaptive_mirror_descent(0.1), start, (grads[:, None, :3, None], grads[:, 3]))

@@ -67,7 +67,7 @@ def test_a_steady_gradient_moves_each_entry_by_about_the_rate():
 
     dense_step, sparse_step = (path[-1] - path[-2] for path in paths)
     assert 1 < np.sqrt(np.mean(dense_step**2)) < 2
-    np.testing.assert_allclose(sparse_step[7], -4, rtol=1e-3)
+    np.testing.assert_allclose(sparse_step[7], -2, rtol=1e-3)
 
 
 def test_a_derivative_through_the_kronecker_metric_is_refused():
