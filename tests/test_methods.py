@@ -239,3 +239,13 @@ def test_high_orders_solve_a_hundred_thousand_variables_in_linear_memory(order):
 def test_bad_configuration_names_its_cause(build, error, cause):
     with pytest.raises(error, match=cause):
         build()
+
+
+def test_momentum_that_undoes_most_of_each_step_is_dropped():
+    center = np.random.default_rng(0).normal(size=6)
+
+    def fun(x):
+        return jnp.sum((x - center) ** 4)
+
+    # Without such restarts, the error is still 8e-3 here.
+    assert np.abs(iterates(methods.accelerated(4), fun, np.zeros(6), 60)[-1] - center).max() < 1e-6

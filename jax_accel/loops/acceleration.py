@@ -90,7 +90,11 @@ class Acceleration(Method):
             # still falls, provided that the better of the old and new iterates is kept.
             share = jnp.minimum(trial.credit / old.forecast, 1)
             weight = jnp.where(resting, trial.credit, share * weight)
-            improved = resting | (change(state.iterate, iterate, normal=trial.normal) <= 0)
+            net = change(state.iterate, iterate, normal=trial.normal)
+            helped = improved = resting | (net <= 0)
+            if self.degree > 2:
+                # Such a step is strong enough to hide that momentum undoes most of it every time.
+                helped &= resting | (net <= change(here, iterate, normal=trial.normal) / 2)
             iterate = select(improved, iterate, state.iterate)
 
         potential = self._potential(problem.geometry, old.anchor)
@@ -104,7 +108,7 @@ class Acceleration(Method):
         halted = state.halted
         if self.adaptive:
             restart = (
-                ~trial.moved | ~jnp.isfinite(total + weight) | (self.policy.restarts & ~improved)
+                ~trial.moved | ~jnp.isfinite(total + weight) | (self.policy.restarts & ~helped)
             )
             at_rest = self._at_rest(iterate.x, problem.geometry, step)
             query, new = select(restart, (iterate.x, at_rest), (query, new))
