@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,11 @@ from jax_accel.numerics import epsilon, full_precision, nonzero
 SpectralMap = Callable[[Array], tuple[Array, Array]]
 
 
-def _lane_by_lane(decompose: Callable[[Array], tuple]) -> Callable[[Array], tuple]:
+def _lane_by_lane(decompose: Callable[[Array], Any]) -> jax.custom_jvp:
     """On a CPU, two batched LAPACK calls that run side by side can each wait for the other."""
 
-    def guarded(matrix: Array) -> tuple:
+    @jax.custom_jvp
+    def guarded(matrix: Array) -> Any:
         return (sequential_vmap(decompose) if on_cpu() else decompose)(matrix)
 
     return guarded
@@ -27,7 +29,7 @@ def _lane_by_lane(decompose: Callable[[Array], tuple]) -> Callable[[Array], tupl
 
 eigh = _lane_by_lane(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
 _svd = _lane_by_lane(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)))
-_svdvals = _lane_by_lane(lambda matrix: (jnp.linalg.svdvals(matrix),))
+singular_values = _lane_by_lane(jnp.linalg.svdvals)
 
 
 def adjoint(matrix: Array) -> Array:
@@ -41,6 +43,40 @@ def hermitian(matrix: Array) -> Array:
 @full_precision()
 def _compose(left: Array, spectrum: Array, right: Array) -> Array:
     return (left * spectrum[..., None, :]) @ right
+
+
+def _over_gaps(matrix: Array, spectrum: Array) -> Array:
+    """Entry (i, j) over spectrum[j] - spectrum[i], and 0 on the diagonal."""
+    identity = jnp.eye(spectrum.shape[-1], dtype=spectrum.dtype)
+    return (1 - identity) * matrix / (spectrum[..., None, :] - spectrum[..., :, None] + identity)
+
+
+# Only second derivatives reach these two rules. JAX's own would call LAPACK again, unguarded.
+@eigh.defjvp
+@full_precision()
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    values, basis = eigh(primals[0])
+    turned = adjoint(basis) @ hermitian(tangents[0]) @ basis
+    moved = jnp.real(jnp.diagonal(turned, axis1=-2, axis2=-1))
+    return (values, basis), (moved, basis @ _over_gaps(turned, values))
+
+
+@_svd.defjvp
+@full_precision()
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    left, values, right = _svd(primals[0])
+    across, identity = values[..., None, :], jnp.eye(values.shape[-1], dtype=values.dtype)
+
+    def rotation(basis: Array, image: Array) -> Array:
+        turned = adjoint(basis) @ image
+        phase = identity * (turned - hermitian(turned)) / 2 / across
+        inner = _over_gaps(2 * hermitian(turned * across), values**2) + phase
+        return basis @ inner + (image - basis @ turned) / across
+
+    image, coimage = tangents[0] @ adjoint(right), adjoint(tangents[0]) @ left
+    moved = jnp.real(jnp.sum(jnp.conj(left) * image, -2))
+    changes = rotation(left, image), moved, adjoint(rotation(adjoint(right), coimage))
+    return (left, values, right), changes
 
 
 def _divided_differences(old: Array, new: Array, slopes: Array) -> Array:
@@ -70,11 +106,6 @@ def _(function: SpectralMap, primals: tuple[Array], tangents: tuple[Array]) -> t
     inner += identity * moved[..., None]
     result = _compose(basis, new, adjoint(basis))
     return hermitian(result), hermitian(basis @ inner @ adjoint(basis))
-
-
-@jax.custom_jvp
-def singular_values(matrix: Array) -> Array:
-    return _svdvals(matrix)[0]
 
 
 @singular_values.defjvp
