@@ -20,8 +20,9 @@ from jax_accel.driver.local import Balance
 from jax_accel.driver.loop import Outcome
 from jax_accel.driver.result import Status
 from jax_accel.geometry import Geometry
+from jax_accel.models.cost import equations
 from jax_accel.models.objective import Objective
-from jax_accel.numerics import epsilon, full_precision, nonzero
+from jax_accel.numerics import epsilon, full_precision, nonzero, scatter
 from jax_accel.reductions import every, largest
 from jax_accel.types import VectorMap
 
@@ -46,19 +47,23 @@ def _solve(
 
     def done(x: Array, residual: Array) -> Array:
         # So do the products. The cap keeps the huge `x` of a singular system from excusing itself.
-        leaked = jnp.minimum(16 * eps * largest(x), eps**0.5 * size) * (cancelled > 0)
+        leaked = jnp.minimum(16 * eps * largest(x), eps**0.5 * size)
         return largest(residual) <= 4 * eps**0.85 * size + 16 * eps * cancelled + leaked
 
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
-    found = balance.solve(product, rhs / scale, done, limit)
+    # Beside a valley of minimisers, the curvature along it has either sign.
+    found = balance.solve(product, rhs / scale, done, limit, indefinite=True)
     if balance.factor is not None and balance.sizes is not None:
         # On a curved face the factor is inexact, and over several rounds it blows up the rounding
         # errors along a flat direction.
         plain = balance._replace(factor=None)
         again = trusted & ~done(found.x, found.residual)
-        found = select(again, plain.solve(product, rhs / scale, done, again * limit), found)
+        retried = plain.solve(product, rhs / scale, done, again * limit, indefinite=True)
+        found = select(again, retried, found)
     dead = balance.scale == 0
-    solved = trusted & done(found.x, found.residual) & every(~dead | (rhs == 0))
+    # What remains along a flat direction may be the rounding error of `rhs` itself.
+    exhausted = found.blocked & (largest(found.residual) <= eps**0.5 * size)
+    solved = trusted & (done(found.x, found.residual) | exhausted) & every(~dead | (rhs == 0))
     solution = jnp.where(solved, found.x / scale, jnp.nan)
     if forward:
         return jnp.where(dead, jnp.nan, solution)  # nothing determines such a variable
@@ -108,10 +113,11 @@ def attach_derivatives(
         at, current, moving = _by_moving(fun, parameters, tangents[1])
         objective = Objective(partial(at, moved=current), x)
         value_dot, grad_dot = jnp.zeros_like(value), jnp.zeros_like(x)
+        near = _clear_of_ties(objective, x)
         if moving:
-            value_dot, grad_dot = _partial_derivatives(objective, at, x, current, moving)
+            value_dot, grad_dot = _partial_derivatives(objective, at, near, current, moving)
         trusted, sizes = outcome.status == Status.CONVERGED, outcome.balance.sizes
-        product, solve = objective.hessian_product(x), partial(_solve, outcome.balance, trusted)
+        product, solve = objective.hessian_product(near), partial(_solve, outcome.balance, trusted)
         if sizes is None:
             move = lax.custom_linear_solve(
                 product, -grad_dot, partial(solve, True), partial(solve, False), symmetric=True
@@ -133,6 +139,23 @@ def attach_derivatives(
         return (x, value), (_unless_failed(trusted, move), _unless_failed(trusted, value_dot))
 
     return solution(outcome, list(parameters), settings)
+
+
+def _clear_of_ties(objective: Objective, x: Array) -> Array:
+    """`x`, moved slightly if the objective decomposes a matrix with a repeated eigenvalue.
+
+    JAX's second derivatives divide by the gaps in a spectrum, and minimisers often close those.
+    The curvature is then unlike that on either side.
+    """
+    if not any(step.primitive.name in ("eigh", "svd") for step, _ in equations(objective.jaxpr)):
+        return x
+    fixed = lax.stop_gradient(x)
+    shift, probe = (fixed * scatter(x.size, seed, x) for seed in (0, 1))
+    shift *= epsilon(x) ** 0.5
+    points = jnp.stack([fixed - shift, fixed, fixed + shift])
+    before, here, after = lax.map(lambda point: objective.hessian_product(point)(probe), points)
+    agrees = largest(here - (before + after) / 2) <= largest(after - before) / 8
+    return jnp.where(agrees, x, x + shift)
 
 
 def _solve_on_face(

@@ -48,6 +48,7 @@ class Balance(NamedTuple):
         rhs: Array,
         done: Callable[[Array, Array], Array],
         limit: ArrayLike,
+        indefinite: bool = False,
     ) -> Conjugate:
         """Conjugate gradients for the Hessian `product`, with `rhs` and the result in its units."""
         scale, live = nonzero(self.scale), self.scale > 0
@@ -57,6 +58,7 @@ class Balance(NamedTuple):
             jnp.where(live, rhs, 0),
             done,
             limit,
+            indefinite,
         )
 
     def precondition(self, v: Array) -> Array:

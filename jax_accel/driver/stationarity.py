@@ -20,7 +20,7 @@ from jax_accel.driver.rounding import (
     measure_rounding,
     value_scale,
 )
-from jax_accel.numerics import change, epsilon, nonzero, value_noise
+from jax_accel.numerics import change, epsilon, nonzero, tiny, value_noise
 from jax_accel.reductions import dot, every, largest, some, total, typical
 from jax_accel.types import Counts, Point
 
@@ -28,6 +28,8 @@ from jax_accel.types import Counts, Point
 _MISJUDGED = 1e3
 # About the largest that float32 resolves, or conjugate gradients within their limit.
 _WORST_CONDITION = 1e6
+# Up to this, they also hold the variables to `tol`. Each tenfold more can double their work.
+_USUAL_CONDITION = 1e4
 
 
 class Stationarity(NamedTuple):
@@ -110,6 +112,9 @@ def stationarity(
     fine = jnp.maximum(tol * eps**0.5, 4 * eps)
     target = (spare * fine * rounding.stiffness + evaluation_error) / scale
     visible = tol * jnp.abs(here.value) + total((eps * balance.scale * size) ** 2) / 16
+    # The smallest variable, too, must come within a loose `tol`.
+    finest = jnp.clip(default_tolerance(size), tol / size.size, tol)
+    finest *= largest(scale * size) + usual
 
     def enough(step: Array, residual: Array) -> Array:
         small = every(jnp.abs(residual) <= target / margin) & some(step != 0)
@@ -117,6 +122,7 @@ def stationarity(
             # Under stiff coupling, the last digits of x make a gradient that hides a far larger,
             # smooth error. A factor finds that at once, but products must dig for it.
             small &= _WORST_CONDITION * total(residual**2) <= visible
+            small &= _USUAL_CONDITION * largest(residual) <= finest
         return small
 
     # Without damping, rounding along a flat direction would throw off the step in all the others.
@@ -172,7 +178,11 @@ def stationarity(
     fading = (dot(better.grad, step) < -promised / 4) & (drop > promised / 2) & (drop < promised)
     descending |= fading & (jnp.fmin(at_edge.value, beyond.value) < here.value - promised)
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
-    at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
+    # Underflow does: x⁴ is 0 in float32 long before its slope is.
+    least_value = tiny(size) / eps
+    vanished = (decrement < least_value) & (jnp.abs(here.value) < least_value)
+    vanished &= collapsed & (eps**2 * start.value > least_value)
+    at_floor = rounding.interior & ((every(quiet) & (spent | collapsed) & ~descending) | vanished)
     long = jnp.abs(step) > eps**0.5 * size
     idle = live & ((scale * unit) ** 2 < rounding.trifle)
     course, watched = jnp.where(idle, 0, step), long & ~idle

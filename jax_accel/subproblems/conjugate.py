@@ -29,8 +29,12 @@ def conjugate_gradients(
     rhs: Array,
     done: Callable[[Array, Array], Array],
     limit: ArrayLike,
+    indefinite: bool = False,
 ) -> Conjugate:
-    """Solve a system of norm near 1, until `done(x, residual)` or `limit` products."""
+    """Solve a system of norm near 1, until `done(x, residual)` or `limit` products.
+
+    If it may be `indefinite`, negative curvature does not block.
+    """
     unit = nonzero(largest(rhs))
 
     def unfinished(carry: tuple[Conjugate, Array]) -> Array:
@@ -46,7 +50,8 @@ def conjugate_gradients(
         direction = smoothed + energy / previous * state.direction
         curved = product(direction)
         curvature = dot(direction, curved)
-        blocked = ~(curvature > epsilon(rhs) * dot(direction, direction))
+        strength = jnp.abs(curvature) if indefinite else curvature
+        blocked = ~(strength > epsilon(rhs) * dot(direction, direction))
         x, residual = select(
             blocked,
             (state.x, state.residual),

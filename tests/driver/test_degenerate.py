@@ -103,3 +103,78 @@ def test_a_flat_direction_beside_a_curved_face_leaves_derivatives_finite():
         change = run(0.01 + 1e-6, *data)[0] - run(0.01 - 1e-6, *data)[0]
 
         np.testing.assert_allclose(run(0.01, *data)[1], change / 2e-6, 1e-5)
+
+
+def test_a_repeated_eigenvalue_gives_no_wrong_derivative():
+    def loss(matrix, covariance):
+        spectrum = jnp.linalg.eigvalsh((matrix + matrix.T) / 2)
+        return jnp.sum(covariance * matrix + matrix**2 / 2) - jnp.sum(jnp.log(spectrum))
+
+    def exact(covariance):
+        values, basis = np.linalg.eigh(covariance)
+        return basis * (np.hypot(values, 2) - values) / 2 @ basis.T
+
+    @jax.jit
+    def slope(covariance, change):
+        def solve(covariance):
+            return ja.minimize(loss, np.diag([0.5, 0.8, 1.1, 1.4]), covariance).x
+
+        return jax.jvp(solve, (covariance,), (change,))[1]
+
+    errors = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        sample, change = rng.normal(size=4), rng.normal(size=(4, 4))
+        covariance, change = np.outer(sample, sample), change + change.T
+        expected = (exact(covariance + 1e-6 * change) - exact(covariance - 1e-6 * change)) / 2e-6
+        errors.append(np.abs(slope(covariance, change) - expected).max())
+
+    assert np.nanmax(errors) < 1e-5
+    assert np.isnan(errors).sum() <= 12
+
+
+def test_a_prediction_from_redundant_unscaled_features_has_its_derivative_in_float32():
+    def loss(x, weights, features, targets):
+        return weights @ (features @ x - targets) ** 2
+
+    @jax.jit
+    @jax.grad
+    def slope(weights, features, targets):
+        fit = ja.minimize(loss, np.zeros(7, np.float32), (weights, features[:60], targets[:60])).x
+        return jnp.mean((features[60:] @ fit - targets[60:]) ** 2)
+
+    errors = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        groups, noise = rng.integers(0, 4, 80), rng.normal(size=(80, 2))
+        distinct = np.c_[np.eye(4)[groups], noise * [10, 1000] + [40, 5000]]
+        targets = groups + noise.sum(1) + rng.normal(size=80)
+        test, inverse = distinct[60:], np.linalg.pinv(distinct[:60])
+        misses = distinct @ inverse @ targets[:60] - targets
+        expected = -(misses[60:] @ test @ inverse) / 10 * misses[:60]
+
+        actual = slope(*map(np.float32, (np.ones(60), np.c_[np.ones(80), distinct], targets)))
+        errors.append(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+    assert np.nanmax(errors) < 1e-3
+    assert np.isnan(errors).sum() <= 4
+
+
+def test_a_wide_ridge_regression_in_float32_is_solved_along_its_flat_directions():
+    def loss(x, features, targets):
+        return jnp.mean((features @ x - targets) ** 2) + 0.05 * x @ x
+
+    errors = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        features = rng.normal(size=(150, 300)) + rng.normal(size=(150, 1))
+        targets = np.float32(features @ rng.normal(size=300))
+        features = np.float32(features * 10 ** rng.uniform(0, 1, 300))
+
+        result = ja.minimize(loss, np.zeros(300, np.float32), (features, targets))
+
+        wide = np.float64(features)
+        exact = np.linalg.solve(wide.T @ wide + 7.5 * np.eye(300), wide.T @ targets)
+        errors.append(np.linalg.norm(result.x - exact) / np.linalg.norm(exact))
+        assert result.success
+    assert np.median(errors) < np.finfo(np.float32).eps ** (2 / 3)

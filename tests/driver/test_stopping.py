@@ -232,3 +232,15 @@ def test_a_loose_tolerance_takes_less_work_than_a_tight_one():
     work = [result.counts.gradients + result.counts.products for result in results]
     assert all(result.success for result in results)
     assert max(work[:2]) < work[2]
+
+
+def quartic(x):
+    return jnp.sum(x**4)
+
+
+def test_a_minimum_at_the_origin_is_confirmed_though_the_value_underflows():
+    for start in np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32):
+        result = ja.minimize(quartic, start)
+
+        assert result.success
+        assert np.abs(result.x).max() < 1e-6
