@@ -22,7 +22,7 @@ class Lines(NamedTuple):
         first: all doubtful moves together, or the Newton step if the point is not stationary.
         second: the most doubtful variables alone, as a rise in one can hide a fall in another.
         path: the way that variables came, if they have since lost nearly all their effect.
-        blank: the extent of the variables that have no curvature at all.
+        blank: the extent of the variables that have next to no curvature.
     """
 
     doubt: Doubt
@@ -61,7 +61,7 @@ def choose_lines(local: Local, newton: Stationarity, start: Point, effort: Array
     first = jnp.where(stationary, first, jnp.where(every(underflowed), retrace, onwards))
     second = jnp.where(stationary & select(some(underflowed), underflowed, unmodelled), back, 0)
     path = jnp.where(stationary, _faded_path(local, start), 0)
-    blank = jnp.where(stationary & underflowed, unit, 0)
+    blank = jnp.where(stationary & (underflowed | (faint & chart.free)), unit, 0)
     return Lines(doubt, _unless_zero(first, path), second, path, blank)
 
 

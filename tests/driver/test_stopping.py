@@ -234,13 +234,13 @@ def test_a_loose_tolerance_takes_less_work_than_a_tight_one():
     assert max(work[:2]) < work[2]
 
 
-def quartic(x):
-    return jnp.sum(x**4)
+def test_where_the_value_underflows_at_the_origin_a_minimum_passes_and_an_inflection_does_not():
+    def fun(x, odd):
+        return jnp.sum(x[1:] ** 4) + jnp.where(odd, x[0] ** 5, x[0] ** 4)
 
+    for start in np.random.default_rng(0).uniform(0.1, 1, (20, 4)).astype(np.float32):
+        even, odd = (ja.minimize(fun, start, np.array(odd)) for odd in (False, True))
 
-def test_a_minimum_at_the_origin_is_confirmed_though_the_value_underflows():
-    for start in np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32):
-        result = ja.minimize(quartic, start)
-
-        assert result.success
-        assert np.abs(result.x).max() < 1e-6
+        assert even.success
+        assert np.abs(even.x).max() < 1e-6
+        assert not odd.success
