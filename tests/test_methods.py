@@ -160,7 +160,7 @@ def test_descent_is_monotone_and_beats_the_fixed_step_bound(order):
     ids=["nesterov", "monteiro_svaiter", *(f"accelerated{p}" for p in ORDERS)],
 )
 def test_adaptive_momentum_never_raises_its_energy(method, order):
-    problem = worst_case(order, size=12)
+    problem = worst_case(order, size=24)
 
     run = states(method, problem.fun, problem.x0, 150)
 
