@@ -2,12 +2,15 @@ PYTHON ?= python3
 # Without bytecode, each process of a test would compile JAX from source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/installed
+	.venv-test/bin/python -m pytest -n 2 --dist loadfile -m "not thorough" tests
+
+test-all: .venv-test/installed
 	.venv-test/bin/python -m pytest -n 2 --dist loadfile
 
 lint: .venv-test/installed

@@ -13,6 +13,10 @@ from jax_accel.pairing import resolve
 from jax_accel.protocols import Problem
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+# For tests that compile a whole solve for each dtype.
+float32_first = pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.thorough)]
+)
 
 
 class Known(NamedTuple):

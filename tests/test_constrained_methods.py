@@ -135,6 +135,7 @@ def poisson(x):
 @pytest.mark.parametrize(
     "geometry", [Burg(), from_potential(lambda x: -jnp.sum(jnp.log(x)))], ids=["burg", "potential"]
 )
+@pytest.mark.thorough
 def test_gain_adaptation_keeps_its_energy_bound_and_beats_mirror_descent(geometry):
     run = states(methods.nesterov(), poisson, START, 300, geometry)
 

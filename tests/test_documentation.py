@@ -18,14 +18,25 @@ BLOCKS = {
 matplotlib.use("agg")
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_example_runs(script, tmp_path, monkeypatch):
+def thorough_except(quick, names):
+    return [
+        pytest.param(n, marks=() if n in quick else pytest.mark.thorough) for n in sorted(names)
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", thorough_except(["demo.py"], [path.name for path in ROOT.glob("examples/*.py")])
+)
+def test_example_runs(name, tmp_path, monkeypatch):
+    script = ROOT / "examples" / name
     monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path)])
 
     runpy.run_path(str(script), run_name="__main__")
 
 
-@pytest.mark.parametrize("page", [page for page, blocks in BLOCKS.items() if blocks])
+@pytest.mark.parametrize(
+    "page", thorough_except(["README.md", "optax.md"], filter(BLOCKS.get, BLOCKS))
+)
 def test_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "page"}

@@ -31,6 +31,7 @@ def test_rare_work_runs_only_if_some_lane_needs_it():
 
 @pytest.mark.parametrize("backend", ["gpu"], indirect=True)
 @pytest.mark.usefixtures("backend")
+@pytest.mark.thorough
 def test_a_batch_planned_for_a_gpu_is_solved():
     rng = np.random.default_rng(0)
     roots, best = rng.normal(size=(3, 120, 80)), rng.normal(size=(3, 80))

@@ -120,7 +120,11 @@ ROUGH = {
 }
 
 LANDSCAPES = SOLVABLE | UNBOUNDED | ROUGH
-_BRANCHES = [lambda x, terms=case.terms: jnp.sum(terms(x[0], x[1])) for case in LANDSCAPES.values()]
+# Without the checkpoints, each branch would return zeros for what all the others store.
+_BRANCHES = [
+    jax.checkpoint(lambda x, terms=case.terms: jnp.sum(terms(x[0], x[1])))
+    for case in LANDSCAPES.values()
+]
 
 
 def objective(x, index, scale, offset, units):

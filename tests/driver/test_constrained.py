@@ -61,8 +61,8 @@ def plant_on_simplex(rng, size, dtype):
     ("plant", "size", "dtype"),
     [
         (plant_in_box, 4, np.float32),
-        (plant_in_box, 80, np.float64),
-        (plant_on_simplex, 4, np.float64),
+        pytest.param(plant_in_box, 80, np.float64, marks=pytest.mark.thorough),
+        pytest.param(plant_on_simplex, 4, np.float64, marks=pytest.mark.thorough),
         (plant_on_simplex, 80, np.float32),
     ],
 )
@@ -144,6 +144,7 @@ def squares(x, target=TARGET):
     return jnp.mean((MATRIX @ x - target) ** 2) / 2
 
 
+@pytest.mark.thorough
 def test_elastic_net_path_and_its_derivatives_match_scikit_learn_and_the_closed_form():
     def fit(l1):
         result = ja.minimize(squares, np.zeros(6), penalty=ja.penalties.elastic_net(l1, 0.1))
@@ -215,6 +216,7 @@ def entropic(x, cost, coupling, solution):
 
 @pytest.mark.parametrize(("geometry", "size"), [(Burg(), 6), (Simplex(), 80)])
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.thorough
 def test_an_objective_that_is_steep_at_the_boundary_strands_no_variable(geometry, size, seed):
     rng = np.random.default_rng(seed)
     cost = 1 + np.abs(rng.normal(size=size)) * rng.choice([1, 10, 30])
@@ -232,6 +234,7 @@ def central(fun, x, v):
     return jax.tree.map(lambda a, b: (a - b) / 2e-5, fun(x + 1e-5 * v), fun(x - 1e-5 * v))
 
 
+@pytest.mark.thorough
 def test_curved_sets_and_penalties_side_by_side_match_closed_forms_and_differences():
     rng = np.random.default_rng(1)
     shapes = {"ball": (3,), "rows": (3, 2), "low": (3, 2), "rho": (3, 3), "saddle": (1,)}
@@ -276,6 +279,7 @@ def test_curved_sets_and_penalties_side_by_side_match_closed_forms_and_differenc
     chex.assert_trees_all_close(slopes, central(lambda t: run(t, 1.0)[0], 1.0, 1), atol=1e-7)
 
 
+@pytest.mark.thorough
 def test_a_potentials_domain_is_never_left():
     def fun(x, center):
         jax.debug.callback(lambda x: SEEN.append(np.asarray(x)), x)
@@ -297,6 +301,7 @@ def test_a_potentials_domain_is_never_left():
     assert outside.fun < 1 + 1e-5
 
 
+@pytest.mark.thorough
 def test_the_audit_keeps_to_a_potentials_domain_beside_another_set():
     geometry = {"a": from_potential(lambda x: jnp.sum(x * jnp.log(x))), "b": Box(0, 1)}
 
@@ -318,6 +323,7 @@ def test_a_list_of_numbers_goes_by_branch_if_the_parameters_are_a_list_as_long()
     chex.assert_trees_all_close(Box([2, 3]).project(pair), [2 * pair[0], 3 * pair[1]])
 
 
+@pytest.mark.thorough
 def test_either_tree_may_be_the_deeper_one():
     geometry = {"first": {"w": Box(2), "b": None}, "second": None}
     penalty = {"first": None, "second": {"w": ja.penalties.l1(1.0), "b": None}}
@@ -332,6 +338,7 @@ def test_either_tree_may_be_the_deeper_one():
     chex.assert_trees_all_close(result.x, expected)
 
 
+@pytest.mark.thorough
 def test_a_pinned_variable_follows_the_bound_that_it_presses_on():
     def solve(bounds, center):
         return ja.minimize(lambda x: (x - center) ** 2, 0.0, geometry=Box(*bounds)).x

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.optimize
 
 import jax_accel as ja
@@ -10,6 +11,7 @@ import jax_accel as ja
 DOSES = np.repeat([0, 0.1, 0.3, 1, 3, 10, 30], 3)
 
 
+@pytest.mark.thorough
 def test_a_dose_of_zero_spoils_neither_a_fit_nor_its_derivative():
     def errors(p, responses):
         return p[0] / (1 + (DOSES / p[1]) ** p[2]) - responses
@@ -37,6 +39,7 @@ def test_a_dose_of_zero_spoils_neither_a_fit_nor_its_derivative():
         np.testing.assert_allclose(slopes[10], change[1] / 2e-4, 1e-3)
 
 
+@pytest.mark.thorough
 def test_a_start_on_a_cusp_that_points_up_is_left():
     result = ja.minimize(lambda x: jnp.sum(x**2 - 2 * abs(x) ** 1.5), np.zeros(2))
 
@@ -44,6 +47,7 @@ def test_a_start_on_a_cusp_that_points_up_is_left():
     np.testing.assert_allclose(abs(result.x), 1.5**2, 1e-10)
 
 
+@pytest.mark.thorough
 def test_a_stiff_smoother_does_not_stop_where_last_digits_hide_the_gradient():
     def fun(x, series, weight):
         return jnp.sum((x - series) ** 2) + weight * jnp.sum(jnp.diff(x, 2) ** 2)
@@ -60,6 +64,7 @@ def test_a_stiff_smoother_does_not_stop_where_last_digits_hide_the_gradient():
         np.testing.assert_allclose(result.x, trend, 3e-5)
 
 
+@pytest.mark.thorough
 def test_units_that_weight_decay_switches_off_do_not_fail_a_network():
     def fun(p, inputs, targets):
         first, biases, second, offset = p
@@ -84,6 +89,7 @@ def test_units_that_weight_decay_switches_off_do_not_fail_a_network():
     assert switched_off >= 10
 
 
+@pytest.mark.thorough
 def test_a_flat_direction_beside_a_curved_face_leaves_derivatives_finite():
     def loss(p, features, labels):
         return -jnp.mean(labels * jax.nn.log_softmax(features @ p[0] + p[1]))
@@ -105,6 +111,7 @@ def test_a_flat_direction_beside_a_curved_face_leaves_derivatives_finite():
         np.testing.assert_allclose(run(0.01, *data)[1], change / 2e-6, 1e-5)
 
 
+@pytest.mark.thorough
 def test_a_repeated_eigenvalue_gives_no_wrong_derivative():
     def loss(matrix, covariance):
         spectrum = jnp.linalg.eigvalsh((matrix + matrix.T) / 2)
@@ -160,6 +167,7 @@ def test_a_prediction_from_redundant_unscaled_features_has_its_derivative_in_flo
     assert np.isnan(errors).sum() <= 4
 
 
+@pytest.mark.thorough
 def test_a_wide_ridge_regression_in_float32_is_solved_along_its_flat_directions():
     def loss(x, features, targets):
         return jnp.mean((features @ x - targets) ** 2) + 0.05 * x @ x

@@ -7,7 +7,7 @@ import pytest
 
 import jax_accel as ja
 from jax_accel import Status
-from tests.problems import both_dtypes
+from tests.problems import float32_first
 
 # The first tail runs on into underflow. Cancellation cuts off the next three.
 MARGIN_LOSSES = {
@@ -33,7 +33,7 @@ def separate(name, seed, dtype):
     return result, rows @ result.x
 
 
-@both_dtypes
+@float32_first
 @pytest.mark.parametrize("name", list(MARGIN_LOSSES)[:4])
 def test_separable_data_has_no_minimizer_however_the_loss_is_written(name, dtype):
     statuses = [int(separate(name, seed, dtype)[0].status) for seed in range(60)]
@@ -43,6 +43,7 @@ def test_separable_data_has_no_minimizer_however_the_loss_is_written(name, dtype
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(2, np.float32), (2, np.float64), (8, np.float32)])
+@pytest.mark.thorough
 def test_nor_does_it_where_cancellation_cuts_off_the_tails_of_one_class(size, dtype):
     def fun(w, features, labels):
         return jnp.mean(jax.nn.softplus(features @ w) - labels * (features @ w))
@@ -58,7 +59,8 @@ def test_nor_does_it_where_cancellation_cuts_off_the_tails_of_one_class(size, dt
     assert statuses.count(Status.NO_MINIMIZER) >= 485
 
 
-@both_dtypes
+@float32_first
+@pytest.mark.thorough
 def test_a_naive_logistic_loss_has_no_minimizer_on_the_way_to_overflow(dtype):
     def fun(w, features, labels):
         return jnp.sum(jnp.log(1 + jnp.exp(features @ w)) - labels * (features @ w))
@@ -73,6 +75,7 @@ def test_a_naive_logistic_loss_has_no_minimizer_on_the_way_to_overflow(dtype):
         assert not ja.minimize(fun, np.zeros(4, dtype), data, max_steps=3000).success, seed
 
 
+@pytest.mark.thorough
 def test_an_offset_does_not_make_a_weak_variable_pass_for_unused():
     def fun(x):
         return 1e9 + (x[0] - 1e5) ** 2 + jnp.tanh(x[1])
@@ -81,6 +84,7 @@ def test_an_offset_does_not_make_a_weak_variable_pass_for_unused():
         assert ja.minimize(fun, np.float32(start)).status == Status.NO_MINIMIZER, start
 
 
+@pytest.mark.thorough
 def test_a_hinge_on_separable_data_has_minimizers():
     for seed in range(60):
         result, margins = separate("squared hinge", seed, np.float64)
@@ -89,7 +93,7 @@ def test_a_hinge_on_separable_data_has_minimizers():
         assert margins.min() > 1 - 1e-9, seed
 
 
-@both_dtypes
+@float32_first
 def test_an_inflection_away_from_the_origin_and_the_axes_is_passed(dtype):
     def fun(x, center):
         return (x[0] - center) ** 3 * (1 + x[0] - center) + (x[1] - x[0]) ** 2
@@ -102,7 +106,7 @@ def test_an_inflection_away_from_the_origin_and_the_axes_is_passed(dtype):
         np.testing.assert_allclose(result.x - center, -0.75, atol=1e-3)
 
 
-@both_dtypes
+@float32_first
 def test_a_point_that_is_lowest_on_every_line_is_left_along_a_curve(dtype):
     def peano(x, scale):
         return scale * ((x[1] - x[0] ** 2) * (x[1] - 2 * x[0] ** 2) + x[1] ** 4)
@@ -116,6 +120,7 @@ def test_a_point_that_is_lowest_on_every_line_is_left_along_a_curve(dtype):
             assert result.fun / scale == pytest.approx(-1 / 256, rel=error)
 
 
+@pytest.mark.thorough
 def test_a_curved_valley_whose_slope_rounding_hides_is_no_success():
     def hyperbola(x):
         return (x[0] * x[1] - 1) ** 2 + x[1] ** 2
@@ -145,6 +150,7 @@ def test_a_fit_that_improves_for_ever_is_no_success(name):
         assert not ja.minimize(runaway_fit, np.float32(start), args, max_steps=3000).success, start
 
 
+@pytest.mark.thorough
 def test_a_redundant_parameter_does_not_hide_a_valley():
     def fun(p, times, signal):
         return jnp.sum((p[0] * jnp.exp(p[1] * times + p[2]) + p[3] - signal) ** 2)
@@ -162,6 +168,7 @@ def test_a_redundant_parameter_does_not_hide_a_valley():
     assert 150 < successes < 200
 
 
+@pytest.mark.thorough
 def test_a_long_creep_outwards_is_no_success_where_an_offset_hides_its_gain():
     def hyperbola(x):
         return 1 + (x[0] * (x[1] - 1) - 1) ** 2 + (x[1] - 1) ** 2
@@ -170,7 +177,8 @@ def test_a_long_creep_outwards_is_no_success_where_an_offset_hides_its_gain():
         assert not ja.minimize(hyperbola, np.float32(start), max_steps=3000).success, start
 
 
-@both_dtypes
+@float32_first
+@pytest.mark.thorough
 def test_a_dispersion_that_grows_until_cancellation_drowns_it_is_no_success(dtype):
     def negative_binomial(p, counts):
         size, log_total = jnp.exp(p[0]), jnp.logaddexp(p[0], p[1])
@@ -187,7 +195,8 @@ def test_a_dispersion_that_grows_until_cancellation_drowns_it_is_no_success(dtyp
         assert ja.minimize(negative_binomial, start, wide.astype(dtype)).success, start
 
 
-@both_dtypes
+@float32_first
+@pytest.mark.thorough
 def test_an_objective_of_the_direction_alone_has_minimizers(dtype):
     def fun(x, matrix, vector):
         unit = x / jnp.linalg.norm(x)
@@ -207,6 +216,7 @@ def test_an_objective_of_the_direction_alone_has_minimizers(dtype):
         assert cosine.fun == pytest.approx(-np.linalg.norm(vector), rel=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_long_slope_in_one_variable_does_not_carry_another_onto_a_plateau():
     def garch(p, returns):
         base, (shock, memory) = jnp.exp(p[0]), jax.nn.sigmoid(p[1:])
@@ -229,7 +239,8 @@ def test_a_long_slope_in_one_variable_does_not_carry_another_onto_a_plateau():
         np.testing.assert_allclose(jax.nn.sigmoid(result.x[1:]), [0.2, 0.7], atol=0.15)
 
 
-@both_dtypes
+@float32_first
+@pytest.mark.thorough
 def test_a_far_plateau_does_not_pass_for_invariance_under_scaling(dtype):
     def fun(x, shift):
         return (jax.nn.sigmoid(x[0] + shift) - 1.2) ** 2 + (x[1] - 1) ** 2
@@ -239,6 +250,7 @@ def test_a_far_plateau_does_not_pass_for_invariance_under_scaling(dtype):
             assert not ja.minimize(fun, dtype([start, 0]), shift).success, (shift, start)
 
 
+@pytest.mark.thorough
 def test_redundant_columns_in_large_units_are_no_runaway():
     def squares(w, features, targets):
         return jnp.sum((features @ w - targets) ** 2)
@@ -258,6 +270,7 @@ def test_redundant_columns_in_large_units_are_no_runaway():
         assert abs(result.x).max() < 20 * abs(shortest).max()
 
 
+@pytest.mark.thorough
 def test_a_strongly_convex_fit_that_ends_in_rounding_noise_is_not_said_to_lack_a_minimizer():
     def whitened(u, kernel, root, labels):
         scores = kernel @ jax.scipy.linalg.solve_triangular(root.T, u)
@@ -281,6 +294,7 @@ def faint_valley(x, weight, center):
     return 1 + bowl + weight * (jnp.exp(-x[2] - x[3]) + (x[2] - x[3]) ** 2)
 
 
+@pytest.mark.thorough
 def test_a_faint_valley_beside_a_bowl_seldom_passes_in_float32():
     rng = np.random.default_rng(0)
     starts, centers = np.float32(rng.normal(size=(100, 4))), np.float32(rng.normal(0, 3, (100, 2)))

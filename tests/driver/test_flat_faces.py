@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from sklearn.linear_model import lars_path
 
 import jax_accel as ja
@@ -28,6 +29,7 @@ def excess(inputs, outputs, weight):
     return result, ours / least - 1
 
 
+@pytest.mark.thorough
 def test_a_float32_lasso_succeeds_only_at_its_minimum_whatever_the_units():
     successes = 0
     for seed in range(30, 160):
@@ -45,6 +47,7 @@ def test_a_float32_lasso_succeeds_only_at_its_minimum_whatever_the_units():
     assert successes >= 120
 
 
+@pytest.mark.thorough
 def test_a_lasso_with_repeated_columns_and_a_close_fit_succeeds():
     for seed in range(30):
         rng = np.random.default_rng(seed)
@@ -61,6 +64,7 @@ def variance(weights, covariance):
     return weights @ covariance @ weights
 
 
+@pytest.mark.thorough
 def test_a_portfolio_with_more_assets_than_observations_finds_a_variance_of_zero():
     successes = 0
     for seed in range(30):

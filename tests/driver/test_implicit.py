@@ -26,6 +26,7 @@ def test_both_modes_and_second_order_through_args_and_a_closure():
     np.testing.assert_allclose(derivatives(solve), derivatives(exact), rtol=1e-12)
 
 
+@pytest.mark.thorough
 def test_reverse_over_forward_on_a_nonquadratic_objective():
     def solve(t):
         return ja.minimize(lambda x: jnp.exp(x) - t * x, 0.0).x
@@ -80,6 +81,7 @@ def test_failures_give_nan_in_their_own_lane_only():
     np.testing.assert_array_equal(jacobian[0, :, 1:], 0)
 
 
+@pytest.mark.thorough
 def test_simplex_solution_and_its_derivative_on_the_active_face():
     def solve(center, start):
         result = ja.minimize(
@@ -100,6 +102,7 @@ def test_simplex_solution_and_its_derivative_on_the_active_face():
     np.testing.assert_array_equal([vertex.x, grad], [[1, 0, 0], [0, 0, 0]])
 
 
+@pytest.mark.thorough
 def test_derivatives_on_a_simplex_survive_rounding_across_the_face():
     def solve(pull, hessian, best, weights):
         def fun(x):

@@ -158,6 +158,7 @@ def _ask_for_programs(sizes):
 
 
 @pytest.mark.parametrize("use", [ja.minimize, lambda fun, x0: ja.Stepper(fun).init(x0)])
+@pytest.mark.thorough
 def test_an_old_solve_is_freed_once_32_others_have_been_asked_for(use):
     def fun(x):
         return x**2
@@ -228,6 +229,7 @@ def test_bad_input_names_its_cause(options, error, cause):
         ja.minimize(**{"fun": bowl, "x0": np.zeros(2), **options})
 
 
+@pytest.mark.thorough
 def test_an_object_that_was_changed_in_place_is_read_again():
     def fun(x, data):
         return (x - data.center) ** 2

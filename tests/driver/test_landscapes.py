@@ -61,7 +61,9 @@ def test_reports_that_there_is_no_minimizer(name, size, dtype):
 
 
 @every_setting
-@pytest.mark.parametrize("seed", [0, 1, 2, 14285])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in (1, 2, 14285))]
+)
 @pytest.mark.parametrize("name", [name for name in LANDSCAPES if name != "plateau"])
 def test_success_always_means_a_minimizer(size, dtype, name, seed):
     rng = np.random.default_rng(seed)

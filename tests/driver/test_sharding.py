@@ -38,6 +38,7 @@ def test_sharded_parameters_and_data_are_solved_and_stay_sharded(kind):
     np.testing.assert_allclose(result.x["w"], np.linalg.lstsq(features, np.ones(16))[0], atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_a_hessian_is_bought_on_an_explicit_mesh():
     mesh = jax.make_mesh((2,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
     rng = np.random.default_rng(0)
@@ -57,6 +58,7 @@ def test_a_hessian_is_bought_on_an_explicit_mesh():
     np.testing.assert_allclose(result.x, best, atol=1e-9)
 
 
+@pytest.mark.thorough
 def test_batches_and_steps_by_hand_trace_on_an_explicit_mesh():
     mesh = jax.make_mesh((2,), ("d",), (AxisType.Explicit,), devices=jax.devices("cpu"))
     features = jax.ShapeDtypeStruct((400, 100), float, sharding=NamedSharding(mesh, P("d")))
@@ -92,6 +94,7 @@ def test_sharded_data_is_never_gathered():
     assert "[5002" not in program
 
 
+@pytest.mark.thorough
 def test_two_processes_share_a_solve():
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         port = str(reserved.getsockname()[1])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_accel as ja
-from tests.problems import both_dtypes
+from tests.problems import float32_first
 
 # Functions of the distance z from a tilted line. The first four fall without bound towards it.
 WELLS = {
@@ -44,13 +44,13 @@ def solves(name, dtype):
         yield result, normal @ np.asarray(result.x[:2]) - offset
 
 
-@both_dtypes
+@float32_first
 @pytest.mark.parametrize("name", WELLS)
 def test_a_fall_into_a_singularity_is_no_success(name, dtype):
     assert not any(result.success for result, _ in solves(name, dtype))
 
 
-@both_dtypes
+@float32_first
 @pytest.mark.parametrize("name", PEAKS)
 def test_a_start_beside_a_singularity_is_left(name, dtype):
     for result, distance in solves(name, dtype):
@@ -59,6 +59,7 @@ def test_a_start_beside_a_singularity_is_left(name, dtype):
         assert abs(abs(distance) - 1) < 4 * np.finfo(dtype).eps ** (2 / 3) * abs(result.x).max()
 
 
+@pytest.mark.thorough
 def test_a_likelihood_that_is_unbounded_at_the_edge_of_its_support_is_no_success():
     def generalized_pareto(p, sample):
         return jnp.mean(jnp.log(p[0]) + (1 + 1 / p[1]) * jnp.log1p(p[1] * sample / p[0]))
@@ -74,6 +75,7 @@ def test_a_likelihood_that_is_unbounded_at_the_edge_of_its_support_is_no_success
     assert 20 < successes < 100
 
 
+@pytest.mark.thorough
 def test_a_ravine_that_falls_for_ever_is_no_success_once_rounding_blurs_it():
     def ravine(x, normal):
         return jnp.cosh(normal @ x - 1) - jnp.abs(x[0]) ** 3

@@ -90,6 +90,7 @@ def test_lanes_are_independent_and_a_bad_one_costs_nothing():
         np.testing.assert_allclose(batch.x[lane], newton(features[lane], labels[lane]), atol=1e-12)
 
 
+@pytest.mark.thorough
 def test_shifting_the_variables_shifts_the_answer():
     def rosenbrock(x, shift):
         return 100 * (x[1] - shift - (x[0] - shift) ** 2) ** 2 + (1 - x[0] + shift) ** 2
@@ -118,6 +119,7 @@ def test_divergence_returns_the_best_point_and_a_limit_the_last():
 @pytest.mark.parametrize(
     "method", [ja.methods.accelerated(), ja.methods.accelerated(3)], ids=["2", "3"]
 )
+@pytest.mark.thorough
 def test_momentum_survives_overflow_and_leaving_the_domain(method):
     def fun(x):
         return jnp.exp(x[0]) - 50 * x[0] + 100 * x[1] - jnp.log(x[1])
@@ -128,6 +130,7 @@ def test_momentum_survives_overflow_and_leaving_the_domain(method):
     np.testing.assert_allclose(result.x, [np.log(50), 0.01], rtol=1e-10)
 
 
+@pytest.mark.thorough
 def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
     rng = np.random.default_rng(0)
     costs = np.sum((rng.random((400, 1, 2)) - rng.beta(2, 3, (300, 2))) ** 2, axis=-1)
@@ -143,6 +146,7 @@ def test_rounding_does_not_lure_the_solve_along_an_invariant_direction():
 
 
 @both_dtypes
+@pytest.mark.thorough
 def test_a_ravine_that_narrows_for_ever_is_no_success(dtype):
     def beale(x):
         return jnp.sum(
@@ -158,6 +162,7 @@ def test_a_ravine_that_narrows_for_ever_is_no_success(dtype):
         assert result.success == np.allclose(result.x, [3, 0.5], atol=1e-4), start
 
 
+@pytest.mark.thorough
 def test_dependent_columns_with_large_coefficients_are_no_asymptote():
     def squares(w, features, targets):
         return jnp.mean((features @ w - targets) ** 2)
@@ -172,6 +177,7 @@ def test_dependent_columns_with_large_coefficients_are_no_asymptote():
         assert ja.minimize(squares, np.zeros(6, np.float32), data).success, seed
 
 
+@pytest.mark.thorough
 def test_a_start_without_slope_or_curvature_is_left_down_a_narrow_cone():
     def deep(x, target):
         return (jnp.prod(x) - target) ** 2
@@ -182,6 +188,7 @@ def test_a_start_without_slope_or_curvature_is_left_down_a_narrow_cone():
     assert lopsided.fun == pytest.approx(-4 / 27)
 
 
+@pytest.mark.thorough
 def test_curvature_that_has_faded_does_not_derail_the_secant_steps():
     case = worst_case(4, 100)
 
@@ -193,6 +200,7 @@ def test_curvature_that_has_faded_does_not_derail_the_secant_steps():
 
 
 @pytest.mark.parametrize(("size", "geometry"), [(300, None), (30, ja.geometry.Box(0, 2))])
+@pytest.mark.thorough
 def test_a_loose_tolerance_holds_along_flat_directions(size, geometry):
     def fun(x, root, best, pull):
         return jnp.sum(jnp.sqrt(1 + (root @ (x - best)) ** 2)) + pull @ x
@@ -209,6 +217,7 @@ def test_a_loose_tolerance_holds_along_flat_directions(size, geometry):
         np.testing.assert_allclose(result.x, best, rtol=0.01, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_loose_tolerance_does_not_take_a_tail_for_a_minimum():
     def fun(x, scale, units):
         return scale * LANDSCAPES["one separable feature"].terms(*x / units)
@@ -222,6 +231,7 @@ def test_a_loose_tolerance_does_not_take_a_tail_for_a_minimum():
             assert result.status == Status.NO_MINIMIZER, (seed, tol)
 
 
+@pytest.mark.thorough
 def test_a_loose_tolerance_takes_less_work_than_a_tight_one():
     def fun(x, signal):
         return jnp.sum((x - signal) ** 2) + jnp.sum(jnp.sqrt(jnp.diff(x) ** 2 + 1e-3))

@@ -55,6 +55,7 @@ def test_a_printed_result_is_a_summary(traced):
     assert f"steps: {traced.num_steps} to {traced.num_steps + 1}\n" in str(batch)
 
 
+@pytest.mark.thorough
 def test_a_batch_shows_one_bar_that_closes_at_each_early_stop(capfd):
     def solve(depth):
         return ja.minimize(lambda x: jnp.cosh(x) + depth, 2.0, progress=True)
@@ -81,6 +82,7 @@ def test_an_oversized_trace_is_refused():
         ja.minimize(jnp.sum, np.ones(100_000), trace="iterates")
 
 
+@pytest.mark.thorough
 def test_a_steppers_state_has_the_minimizers_derivative_or_none():
     @jax.jit
     @jax.jacrev
@@ -93,6 +95,7 @@ def test_a_steppers_state_has_the_minimizers_derivative_or_none():
     np.testing.assert_allclose(solve(2.0), [np.nan, np.nan, 1, 1])
 
 
+@pytest.mark.thorough
 def test_a_result_has_a_gradient_after_steps_in_a_while_loop():
     def solve(center):
         stepper = ja.Stepper(lambda x: jnp.cosh(x - center))

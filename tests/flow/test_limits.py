@@ -60,6 +60,7 @@ def test_rescaled_gradient_flow_does_not_stop_short_in_a_narrow_valley():
     assert np.abs(solution.x[-1]).max() < 1e-7
 
 
+@pytest.mark.thorough
 def test_after_arrival_the_rescaled_flow_has_the_derivatives_of_the_minimizer():
     @jax.jit
     @partial(jax.jacrev, argnums=(0, 1))
@@ -76,6 +77,7 @@ def test_after_arrival_the_rescaled_flow_has_the_derivatives_of_the_minimizer():
         assert_allclose(by_center, np.eye(3), atol=1e-7)
 
 
+@pytest.mark.thorough
 def test_natural_gradient_flow_and_its_derivative_long_after_convergence():
     def solve(target):
         def divergence(x):

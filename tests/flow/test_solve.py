@@ -55,6 +55,7 @@ def test_accuracy_does_not_depend_on_units(size, pace):
     assert_allclose(solution.x / size, bessel(TIMES**2)[0], rtol=0, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_derivatives_are_right_in_a_direction_where_the_flow_is_at_rest():
     curvature = np.array([1.0, 400.0, 0.1])
     slope = jax.jit(jax.grad(lambda x: from_rest(2, start=x, curvature=curvature).x[-1].sum()))
@@ -94,6 +95,7 @@ def test_nan_in_the_data_fails_at_once():
     assert np.isnan(solution.x).all()
 
 
+@pytest.mark.thorough
 def test_batched_gradients_match_the_closed_form_despite_bad_steps_and_a_bad_lane():
     def total(p, C, start, curvature):
         def walled(x):  # the first step tried is too long, and lands where this is NaN

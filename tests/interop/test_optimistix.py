@@ -2,12 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix
+import pytest
 from optimistix import RESULTS
 
 import jax_accel as ja
 from jax_accel.interop.optimistix import Minimiser
 
 
+@pytest.mark.thorough
 def test_each_lane_reports_its_own_result_and_aux():
     def fun(y, t):
         return (y["a"] - 1) ** 2 / 2 + t * y["a"] ** 2 / 2 + jnp.cosh(y["b"] - 2), 2 * y["a"]

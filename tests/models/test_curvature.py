@@ -106,6 +106,7 @@ def test_the_parts_of_the_data_make_up_the_whole_hessian():
     assert not np.allclose(one, whole, rtol=1e-2)
 
 
+@pytest.mark.thorough
 def test_default_finds_curvature_that_a_sample_of_the_rows_misses():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(3000, 60)) @ rng.normal(size=(60, 60))
@@ -119,6 +120,7 @@ def test_default_finds_curvature_that_a_sample_of_the_rows_misses():
     assert result.success
 
 
+@pytest.mark.thorough
 def test_a_diagonal_is_measured_for_bad_units_and_not_for_a_small_ridge():
     rng = np.random.default_rng(0)
     points = rng.random((900, 1))
@@ -134,6 +136,7 @@ def test_a_diagonal_is_measured_for_bad_units_and_not_for_a_small_ridge():
         assert minimize(fun, np.zeros(300), rows, method=secant, max_steps=600).success
 
 
+@pytest.mark.thorough
 def test_lanes_take_the_same_steps_if_purchases_stand_outside_their_loop():
     def fun(x):
         return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
