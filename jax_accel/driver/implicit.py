@@ -20,7 +20,6 @@ from jax_accel.driver.local import Balance
 from jax_accel.driver.loop import Outcome
 from jax_accel.driver.result import Status
 from jax_accel.geometry import Geometry
-from jax_accel.models.cost import equations
 from jax_accel.models.objective import Objective
 from jax_accel.numerics import epsilon, full_precision, nonzero, scatter
 from jax_accel.reductions import every, largest
@@ -45,9 +44,10 @@ def _solve(
     # What `reduce` cancels leaves rounding errors outside that range, which no step can remove.
     cancelled = largest(jnp.where(rhs == 0, 0, whole - rhs) / scale)
 
-    def done(x: Array, residual: Array) -> Array:
-        # So do the products. The cap keeps the huge `x` of a singular system from excusing itself.
-        leaked = jnp.minimum(16 * eps * largest(x), eps**0.5 * size)
+    def done(x: Array, residual: Array, blocked: Array | bool = False) -> Array:
+        # So do the products, and `rhs` itself along a flat direction, where `x` would be infinite.
+        # The cap keeps the huge `x` of a singular system from excusing itself.
+        leaked = jnp.minimum(jnp.where(blocked, jnp.inf, 16 * eps * largest(x)), eps**0.5 * size)
         return largest(residual) <= 4 * eps**0.85 * size + 16 * eps * cancelled + leaked
 
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
@@ -61,9 +61,7 @@ def _solve(
         retried = plain.solve(product, rhs / scale, done, again * limit, indefinite=True)
         found = select(again, retried, found)
     dead = balance.scale == 0
-    # What remains along a flat direction may be the rounding error of `rhs` itself.
-    exhausted = found.blocked & (largest(found.residual) <= eps**0.5 * size)
-    solved = trusted & (done(found.x, found.residual) | exhausted) & every(~dead | (rhs == 0))
+    solved = trusted & done(found.x, found.residual, found.blocked) & every(~dead | (rhs == 0))
     solution = jnp.where(solved, found.x / scale, jnp.nan)
     if forward:
         return jnp.where(dead, jnp.nan, solution)  # nothing determines such a variable
@@ -147,7 +145,7 @@ def _clear_of_ties(objective: Objective, x: Array) -> Array:
     JAX's second derivatives divide by the gaps in a spectrum, and minimisers often close those.
     The curvature is then unlike that on either side.
     """
-    if not any(step.primitive.name in ("eigh", "svd") for step, _ in equations(objective.jaxpr)):
+    if objective.primitives.isdisjoint(["eigh", "svd"]):
         return x
     fixed = lax.stop_gradient(x)
     shift, probe = (fixed * scatter(x.size, seed, x) for seed in (0, 1))

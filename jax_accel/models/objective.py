@@ -108,9 +108,12 @@ class Objective:
         return jax.make_jaxpr(self.value_and_grad)(self.like).jaxpr
 
     @cached_property
+    def primitives(self) -> set[str]:
+        return {equation.primitive.name for equation, _ in equations(self.jaxpr)}
+
+    @property
     def reverse_only(self) -> bool:
-        names = (equation.primitive.name for equation, _ in equations(self.jaxpr))
-        return any(name.startswith("custom_vjp") for name in names)
+        return any(name.startswith("custom_vjp") for name in self.primitives)
 
     @cached_property
     def linearize(self) -> Linearizer:
