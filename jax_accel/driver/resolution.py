@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.driver.local import Local
-from jax_accel.driver.rounding import value_scale
+from jax_accel.driver.rounding import default_tolerance, value_scale
 from jax_accel.driver.stationarity import Stationarity
 from jax_accel.numerics import epsilon, nonzero
 from jax_accel.reductions import dot, largest, some, total
@@ -28,7 +28,8 @@ def is_drowned(local: Local, newton: Stationarity, start: Point) -> Array:
 
     Cancellation can, as in lgamma(k + y) - lgamma(k) for k → ∞. A redundant variable's slope is
     rounding too, but it adds little error to the value. So can a feature narrower than the nudges,
-    which then find an error larger than the value has ever been.
+    which then find an error larger than the value has ever been. And a set that ties variables
+    together can round a small, stiff one as coarsely as the large ones.
     """
     here, size, scale = local.chart.point, local.chart.size, local.balance.scale
     rounding, values = newton.rounding, value_scale(here, start)
@@ -38,4 +39,6 @@ def is_drowned(local: Local, newton: Stationarity, start: Point) -> Array:
     cancelled = some(blind) & (rounding.value > 100 * epsilon(size) * usual)
     travelled = largest((here.x - start.x) / newton.unit) > 0.01
     narrow = travelled & some(rounding.unmodelled) & (newton.noise > values)
-    return (cancelled | narrow) & (values > 0)
+    visible = default_tolerance(size) * jnp.abs(here.value) + 16 * epsilon(size) * values
+    coarse = some(size > 4 * jnp.abs(here.x)) & (newton.decrement > visible + 16 * rounding.value)
+    return (cancelled | narrow | coarse) & (values > 0)

@@ -79,19 +79,32 @@ def test_a_portfolio_with_more_assets_than_observations_finds_a_variance_of_zero
     assert successes >= 22
 
 
+def fit_in_ball(seed, *decades):
+    """A float32 result, the exact solution, and the data."""
+    rng = np.random.default_rng(seed)
+    inputs = rng.normal(size=(40, 15)) + 3 * rng.normal(size=(40, 1))
+    inputs = np.float32(inputs * 10 ** rng.uniform(*decades, 15))
+    outputs = np.float32(rng.normal(size=40))
+    # A ridge solution is also the minimiser in the ball that just holds it.
+    wide = np.float64(inputs)
+    exact = np.linalg.solve(wide.T @ wide + rng.uniform(0.01, 1) * np.eye(15), wide.T @ outputs)
+    radius = np.float32(np.linalg.norm(exact))
+    ball = ja.geometry.Projected(optax.projections.projection_l2_ball, radius)
+    result = ja.minimize(squares, np.zeros(15, np.float32), (inputs, outputs), geometry=ball)
+    return result, exact, inputs, outputs
+
+
 def test_a_ball_in_float32_is_felt_by_variables_of_very_different_units():
     for seed in range(60):
-        rng = np.random.default_rng(seed)
-        inputs = rng.normal(size=(40, 15)) + 3 * rng.normal(size=(40, 1))
-        inputs = np.float32(inputs * 10 ** rng.uniform(-1, 2, 15))
-        outputs = np.float32(rng.normal(size=40))
-        # A ridge solution is also the minimiser in the ball that just holds it.
-        wide = np.float64(inputs)
-        exact = np.linalg.solve(wide.T @ wide + rng.uniform(0.01, 1) * np.eye(15), wide.T @ outputs)
-        radius = np.float32(np.linalg.norm(exact))
-        ball = ja.geometry.Projected(optax.projections.projection_l2_ball, radius)
-
-        result = ja.minimize(squares, np.zeros(15, np.float32), (inputs, outputs), geometry=ball)
+        result, exact, *_ = fit_in_ball(seed, -1, 2)
 
         assert result.success, seed
-        np.testing.assert_allclose(result.x, exact, atol=1e-3 * radius)
+        np.testing.assert_allclose(result.x, exact, atol=1e-3 * np.linalg.norm(exact))
+
+
+def test_units_too_uneven_for_a_ball_in_float32_give_no_false_success():
+    for seed in range(100):
+        result, exact, inputs, outputs = fit_in_ball(seed, -2, 4)
+
+        ours, least = (np.mean((inputs @ np.float64(x) - outputs) ** 2) for x in (result.x, exact))
+        assert not result.success or ours < 1.0003 * least, seed
