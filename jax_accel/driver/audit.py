@@ -69,7 +69,11 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
     certified = gap_is_closed(problem.geometry, point, start, tol, 16 * newton.grad_error)
 
     here, size, unit = chart.point, chart.size, newton.unit
-    lower = select(around.lower, around.best, newton.better)
+    cleared, harmless, lost = newton.cleared
+    converged = newton.holds & ~around.refuted & ~lost & certified
+    clears = harmless & ~converged & ~around.lower
+    clears &= ~newton.helps | (cleared.value <= newton.better.value)
+    lower = select(around.lower, around.best, select(clears, cleared, newton.better))
     better, move = chart.realize(lower), lower.x - here.x
     sloping = dot(here.grad + lower.grad, move) < -16 * dot(newton.grad_error, jnp.abs(move))
     sloping &= largest(move / unit) > epsilon(move) ** 0.5
@@ -88,12 +92,12 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
     if balance.factor is not None:
         spent = spent._replace(products=0)  # products with a Hessian that is formed call nothing
     return Verdict(
-        converged=newton.holds & ~around.refuted & certified,
+        converged=converged,
         stationary=newton.holds,
         asymptote=around.asymptote,
-        drifting=levelled | ((newton.decrement <= newton.noise) & outwards),
-        improved=(newton.helps | around.lower) & (better.value <= highest),
-        final=newton.final & ~around.lower,
+        drifting=~lost & (levelled | ((newton.decrement <= newton.noise) & outwards)),
+        improved=(newton.helps | around.lower | clears) & (better.value <= highest),
+        final=newton.final & ~(around.lower | clears),
         sloping=sloping,
         escaped=newton.holds & around.lower,
         sagging=around.sagging,

@@ -53,14 +53,20 @@ def least_curvature(
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
+def has_no_radial_slope(point: Point) -> Array:
+    """Whether the slopes cancel along the ray from the origin, as they do for any f(x / |x|)."""
+    terms = point.grad * point.x
+    return jnp.abs(total(terms)) < 64 * epsilon(terms) * total(jnp.abs(terms))
+
+
 def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Noise) -> Array:
     """Whether the value stays when the variables that `direction` moves shrink far below the start.
 
     Such an objective, as of x / |x|, varies more and more abruptly towards the origin. Along a line
     that looks just like a tail.
     """
-    here = chart.point
-    moving = jnp.where(jnp.abs(direction) > chart.size / 1000, here.x, 0)
+    here, radial = chart.point, has_no_radial_slope(start)
+    moving = jnp.where(radial | (jnp.abs(direction) > chart.size / 1000), here.x, 0)
     factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
     shrunk = chart.evaluate((factor - 1) * moving)
     # The shrunken variables keep the rounding errors of the large ones.
@@ -70,7 +76,7 @@ def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Nois
     level = jnp.abs(shrunk.value - here.value) <= 2 * noise.value + blur
     level &= jnp.abs(dot(shrunk.grad, factor * moving)) <= 16 * error + blur
     # Where the variables have no effect at all, the origin may just lie on the tail as well.
-    return level & (curvature > 64 * error)
+    return level & (radial | (curvature > 64 * error))
 
 
 def has_outrun(

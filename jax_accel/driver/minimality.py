@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged
+from jax_accel.driver.flatness import has_no_radial_slope, has_outrun, is_scale_invariant, is_wedged
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
 from jax_accel.driver.resolution import is_drowned, is_plunging
@@ -65,7 +65,15 @@ def look_around(
     # Variables that lose their curvature, as at the minimum of x⁴, also arrive late for no gain.
     creeping = crept & (some(doubt.direction != 0) | every(second == 0))
     suspect = line.asymptote | creeping
-    tail = when(suspect, lambda _: ~is_scale_invariant(chart, first, start, noise), suspect)
+    radial = surveyed & has_no_radial_slope(start)
+    tested = suspect | radial
+    invariant = when(tested, lambda _: is_scale_invariant(chart, first, start, noise), tested)
+    tail = suspect & ~invariant
+    # An objective of the direction alone has no tail, and along the ray its slope is rounding.
+    radial &= invariant
+    line = line._replace(
+        lower=line.lower & ~(radial & (line.best.value > here.value - noise.value))
+    )
 
     last_digits = total((epsilon(size) * balance.scale * size) ** 2)
     error = 4 * rounding.value + value_noise(here.value) + last_digits
@@ -87,11 +95,12 @@ def look_around(
     growth, flat = size / (jnp.abs(start.x) + 1), doubt.direction * nonzero(balance.scale)
     asymptote = tail | has_outrun(rounding, here.value, growth, flat, line.level, stationary)
     asymptote |= stationary & is_wedged(noise.value / value_scale(here, start), growth, flat)
+    asymptote &= ~radial
     drowned = is_drowned(local, newton, start)
     refuted = line.lower | sagging | asymptote | drowned | is_plunging(local, newton)
     refuted |= doubt.negative & (line.cramped | ~rounding.interior)
     # With no slope and no curvature in any variable, nothing tells a minimum from a plateau.
     refuted |= line.level & every(balance.scale == 0)
-    counts = Counts(line.evaluations + suspect + valley.evaluations, products=doubt.products + 2)
+    counts = Counts(line.evaluations + tested + valley.evaluations, products=doubt.products + 2)
     best = select(steep, floor, line.best)
     return Surroundings(line.lower | steep, best, sagging, asymptote, drowned, refuted, counts)

@@ -22,6 +22,7 @@ class Rounding(NamedTuple):
     faded: Array  # those among them where the rounding of other variables is not to blame
     underflowed: Array  # those whose curvature is too near underflow to measure
     interior: Array  # whether the objective is finite all around
+    vanished: Array  # the variables that are next to nothing beside their start
     trifle: Array  # a change in value that the remains of vanished variables can cause
 
 
@@ -101,7 +102,7 @@ def measure_rounding(
     unseen = eps * jnp.clip(start.value - here.value, 0, jnp.abs(here.value))
     trifle = jnp.minimum(1e4 * remains, unseen)
     failed, faded = failed | underflowed, faded | underflowed
-    return Rounding(value, grad, stiffness, failed, faded, underflowed, interior, trifle)
+    return Rounding(value, grad, stiffness, failed, faded, underflowed, interior, vanished, trifle)
 
 
 def value_scale(here: Point, start: Point) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart, FaceChart
+from jax_accel.driver.clearing import Cleared, Clearing
 from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import (
     NOISE_PROBES,
@@ -42,6 +43,7 @@ class Stationarity(NamedTuple):
         unit: each variable's size, or that of its start, or 1 if those are smaller.
         helps: `better`, which the step leads to, is worth going to.
         final: the step to `better` is so short and exact that another would only follow rounding.
+        cleared: the point with some variables at exactly 0.
         concave: the step met negative curvature, so its length means nothing.
         warped: curvature along the step is slight, or changes within the distance that rounding
             leaves open.
@@ -57,6 +59,7 @@ class Stationarity(NamedTuple):
     helps: Array
     better: Point
     final: Array
+    cleared: Cleared
     concave: Array
     warped: Array
     decrement: Array
@@ -150,8 +153,10 @@ def stationarity(
     promised, blur = -dot(here.grad, step), dot(grad_error, jnp.abs(step))
     reach = jnp.minimum(8 * blur / nonzero(promised), 1 / nonzero(8 * largest(step / unit)))
     lifting = some(lift != 0)
-    moves = jnp.stack([step, step / nonzero(used), jnp.where(lifting, lift, reach * step)])
-    better, at_edge, beyond = map(Point._make, zip(*lax.map(chart.evaluate, moves), strict=True))
+    clearing = Clearing.plan(here, balance.scale, rounding)
+    moves = [step, step / nonzero(used), jnp.where(lifting, lift, reach * step), clearing.move]
+    probed = lax.map(chart.evaluate, jnp.stack(moves))
+    better, at_edge, beyond, cleared = map(Point._make, zip(*probed, strict=True))
     surprise = jnp.abs(dot(beyond.grad, step) - (reach - 1) * promised)
     warped = ~lifting & (surprise > reach * promised / 4 + blur)
     flat = promised < eps**0.75 * total((balance.scale * step) ** 2)
@@ -178,11 +183,7 @@ def stationarity(
     fading = (dot(better.grad, step) < -promised / 4) & (drop > promised / 2) & (drop < promised)
     descending |= fading & (jnp.fmin(at_edge.value, beyond.value) < here.value - promised)
     # Near a degenerate minimum at the origin the value is exact, so its noise sets no floor.
-    # Underflow does: x⁴ is 0 in float32 long before its slope is.
-    least_value = tiny(size) / eps
-    vanished = (decrement < least_value) & (jnp.abs(here.value) < least_value)
-    vanished &= collapsed & (eps**2 * start.value > least_value)
-    at_floor = rounding.interior & ((every(quiet) & (spent | collapsed) & ~descending) | vanished)
+    at_floor = rounding.interior & every(quiet) & (spent | collapsed) & ~descending
     long = jnp.abs(step) > eps**0.5 * size
     idle = live & ((scale * unit) ** 2 < rounding.trifle)
     course, watched = jnp.where(idle, 0, step), long & ~idle
@@ -192,7 +193,8 @@ def stationarity(
         lambda _: ~some(watched & _bends(chart, course, balance.scale, grad_error)),
         at_floor,
     )
-    holds = (within_tol | at_floor) & ~some(stranded)
+    underflows = rounding.interior & _has_underflowed(here, start, decrement)
+    holds = (within_tol | at_floor | underflows) & ~some(stranded)
 
     noise = jnp.where(descending, jnp.minimum(noise, drop / 16), noise)
     noise = 8 * noise + value_noise(here.value)
@@ -218,6 +220,7 @@ def stationarity(
         helps,
         better,
         final,
+        clearing.judge(here, cleared, noise),
         newton.blocked,
         warped,
         decrement,
@@ -226,6 +229,14 @@ def stationarity(
         rounding,
         counts,
     )
+
+
+def _has_underflowed(here: Point, start: Point, decrement: Array) -> Array:
+    """Whether the value has all but underflowed on the way in, as x⁴ does long before its slope."""
+    eps = epsilon(decrement)
+    least = tiny(decrement) / eps
+    gone = (decrement < least) & (jnp.abs(here.value) < least) & (eps**2 * start.value > least)
+    return gone & (largest(here.x) <= largest(start.x))
 
 
 def _plain_step(local: Local, target: Array, limit: Array) -> Array:
