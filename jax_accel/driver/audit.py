@@ -71,9 +71,11 @@ def audit(problem: Problem, point: Point, history: History, tol: Array, active: 
     here, size, unit = chart.point, chart.size, newton.unit
     cleared, harmless, lost = newton.cleared
     converged = newton.holds & ~around.refuted & ~lost & certified
-    clears = harmless & ~converged & ~around.lower
+    clears = (
+        harmless & ~converged & ~(around.lower & (around.best.value < here.value - newton.noise))
+    )
     clears &= ~newton.helps | (cleared.value <= newton.better.value)
-    lower = select(around.lower, around.best, select(clears, cleared, newton.better))
+    lower = select(clears, cleared, select(around.lower, around.best, newton.better))
     better, move = chart.realize(lower), lower.x - here.x
     sloping = dot(here.grad + lower.grad, move) < -16 * dot(newton.grad_error, jnp.abs(move))
     sloping &= largest(move / unit) > epsilon(move) ** 0.5

@@ -7,7 +7,7 @@ from jax import Array
 
 from jax_accel.driver.rounding import Rounding
 from jax_accel.numerics import change, epsilon, value_noise
-from jax_accel.reductions import some, total
+from jax_accel.reductions import largest, some, total
 from jax_accel.types import Point
 
 
@@ -48,9 +48,12 @@ class Clearing(NamedTuple):
         coarse = (eps**0.5 * level < least) & (least < level)
         return cls(jnp.where(coarse | rounding.vanished, -here.x, 0), coarse, least, most)
 
-    def judge(self, here: Point, point: Point, noise: Array) -> Cleared:
+    def judge(self, start: Point, here: Point, point: Point, noise: Array) -> Cleared:
         fall = here.value - point.value
         flat = self.coarse & point.finite & (jnp.abs(fall) < self.most)
         lower = flat & (fall > self.least)
         level = ~self.coarse & some(self.move != 0) & (change(here, point, noise) <= 0)
-        return Cleared(point, lower | level, lower | (flat & (16 * noise > jnp.abs(here.value))))
+        # The variables have grown to where they blur the value, and have bought little by it.
+        blurred = flat & (16 * noise > jnp.abs(here.value)) & (-fall < 4 * jnp.abs(here.value))
+        blurred &= largest(here.x) > 4 * jnp.maximum(largest(start.x), 1)
+        return Cleared(point, lower | level, lower | blurred)

@@ -53,19 +53,25 @@ def least_curvature(
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
-def has_no_radial_slope(point: Point) -> Array:
-    """Whether the slopes cancel along the ray from the origin, as they do for any f(x / |x|)."""
-    terms = point.grad * point.x
-    return jnp.abs(total(terms)) < 64 * epsilon(terms) * total(jnp.abs(terms))
+def may_be_radial(here: Point, start: Point, vanished: Array) -> Array:
+    """Whether an objective like f(x / |x|) has reached a point with variables at exactly 0.
+
+    Its slopes cancel along every ray. If some variables only tend to 0, their ratio may be a tail.
+    """
+    terms = start.grad * start.x
+    cancel = jnp.abs(total(terms)) < 64 * epsilon(terms) * total(jnp.abs(terms))
+    return cancel & some(vanished) & ~some(vanished & (here.x != 0))
 
 
-def is_scale_invariant(chart: Chart, direction: Array, start: Point, noise: Noise) -> Array:
+def is_scale_invariant(
+    chart: Chart, direction: Array, start: Point, noise: Noise, radial: Array
+) -> Array:
     """Whether the value stays when the variables that `direction` moves shrink far below the start.
 
     Such an objective, as of x / |x|, varies more and more abruptly towards the origin. Along a line
-    that looks just like a tail.
+    that looks just like a tail. If it may be `radial`, all variables shrink.
     """
-    here, radial = chart.point, has_no_radial_slope(start)
+    here = chart.point
     moving = jnp.where(radial | (jnp.abs(direction) > chart.size / 1000), here.x, 0)
     factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
     shrunk = chart.evaluate((factor - 1) * moving)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_no_radial_slope, has_outrun, is_scale_invariant, is_wedged
+from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged, may_be_radial
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
 from jax_accel.driver.resolution import is_drowned, is_plunging
@@ -65,11 +65,13 @@ def look_around(
     # Variables that lose their curvature, as at the minimum of x⁴, also arrive late for no gain.
     creeping = crept & (some(doubt.direction != 0) | every(second == 0))
     suspect = line.asymptote | creeping
-    radial = surveyed & has_no_radial_slope(start)
+    radial = surveyed & may_be_radial(here, start, rounding.vanished)
     tested = suspect | radial
-    invariant = when(tested, lambda _: is_scale_invariant(chart, first, start, noise), tested)
+    invariant = when(
+        tested, lambda _: is_scale_invariant(chart, first, start, noise, radial), tested
+    )
     tail = suspect & ~invariant
-    # An objective of the direction alone has no tail, and along the ray its slope is rounding.
+    # Along the ray of such an objective, any slope is rounding.
     radial &= invariant
     line = line._replace(
         lower=line.lower & ~(radial & (line.best.value > here.value - noise.value))

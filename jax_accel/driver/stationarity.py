@@ -220,7 +220,7 @@ def stationarity(
         helps,
         better,
         final,
-        clearing.judge(here, cleared, noise),
+        clearing.judge(start, here, cleared, noise),
         newton.blocked,
         warped,
         decrement,
