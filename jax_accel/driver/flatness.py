@@ -58,9 +58,11 @@ def may_be_radial(here: Point, start: Point, vanished: Array) -> Array:
 
     Its slopes cancel along every ray. If some variables only tend to 0, their ratio may be a tail.
     """
-    terms = start.grad * start.x
-    cancel = jnp.abs(total(terms)) < 64 * epsilon(terms) * total(jnp.abs(terms))
-    return cancel & some(vanished) & ~some(vanished & (here.x != 0))
+    return _cancel(start.grad * start.x) & some(vanished) & ~some(vanished & (here.x != 0))
+
+
+def _cancel(terms: Array) -> Array:
+    return jnp.abs(total(terms)) < 64 * epsilon(terms) * total(jnp.abs(terms))
 
 
 def is_scale_invariant(
@@ -72,7 +74,10 @@ def is_scale_invariant(
     that looks just like a tail. If it may be `radial`, all variables shrink.
     """
     here = chart.point
-    moving = jnp.where(radial | (jnp.abs(direction) > chart.size / 1000), here.x, 0)
+    # Along a ray, all variables change by the same share of their size.
+    share = dot(jnp.abs(direction), chart.size) / nonzero(total(chart.size**2))
+    among = jnp.abs(direction) > chart.size * jnp.maximum(share / 100, 1 / 1000)
+    moving = jnp.where(radial | among, here.x, 0)
     factor = jnp.minimum(jnp.maximum(largest(start.x), 1) / largest(moving), 1) / 64
     shrunk = chart.evaluate((factor - 1) * moving)
     # The shrunken variables keep the rounding errors of the large ones.
@@ -81,6 +86,9 @@ def is_scale_invariant(
     blur = jnp.clip((start.value - here.value) / 1000, 0, blur)
     level = jnp.abs(shrunk.value - here.value) <= 2 * noise.value + blur
     level &= jnp.abs(dot(shrunk.grad, factor * moving)) <= 16 * error + blur
+    # Variables that are dwarfed by another may be on a tail of their ratio, which shrinking follows.
+    dwarfed = 1e4 * largest(moving) < largest(here.x)
+    level &= ~dwarfed | _cancel(jnp.where(among, start.grad * start.x, 0))
     # Where the variables have no effect at all, the origin may just lie on the tail as well.
     return level & (radial | (curvature > 64 * error))
 
