@@ -9,7 +9,7 @@ from jax_accel.driver.chart import Chart
 from jax_accel.driver.local import Balance
 from jax_accel.driver.rounding import Noise, Rounding
 from jax_accel.numerics import epsilon, nonzero, scatter, tiny
-from jax_accel.reductions import dot, largest, some, total, typical
+from jax_accel.reductions import dot, every, largest, some, total, typical
 from jax_accel.types import Point, VectorMap
 
 # Growth of a variable beyond this factor, along a flat valley, is taken as running away.
@@ -53,12 +53,20 @@ def least_curvature(
     return Doubt(direction, curvature < -(eps**0.5), found.products + 2)
 
 
-def may_be_radial(here: Point, start: Point, vanished: Array) -> Array:
-    """Whether an objective like f(x / |x|) has reached a point with variables at exactly 0.
+def radial_axis(here: Point, start: Point, scale: Array) -> Array:
+    """The variable near whose axis an objective like f(x / |x|) has come to lie, if there is one.
 
-    Its slopes cancel along every ray. If some variables only tend to 0, their ratio may be a tail.
+    Such an objective's slopes cancel along every ray. That variable acts only through the small
+    ones, so its curvature is as slight as theirs, times the square of their size. On the tail of a
+    ratio it is far slighter, or one of them has none.
     """
-    return _cancel(start.grad * start.x) & some(vanished) & ~some(vanished & (here.x != 0))
+    longest, eps = largest(here.x), epsilon(scale)
+    axis = jnp.abs(here.x) > longest / 30
+    effects = (scale * here.x) ** 2
+    turning = axis | ((scale * longest) ** 2 > eps**0.5 * (start.value - here.value))
+    alike = 1000 * total(jnp.where(axis, effects, 0)) >= total(effects)
+    alone = total(jnp.int32(axis)) == 1
+    return axis & alone & every(turning) & alike & _cancel(start.grad * start.x)
 
 
 def _cancel(terms: Array) -> Array:

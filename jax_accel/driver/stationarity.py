@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax_accel.branching import select, when
 from jax_accel.driver.chart import Chart, FaceChart
 from jax_accel.driver.clearing import Cleared, Clearing
+from jax_accel.driver.flatness import radial_axis
 from jax_accel.driver.local import Local
 from jax_accel.driver.rounding import (
     NOISE_PROBES,
@@ -129,6 +130,8 @@ def stationarity(
         return small
 
     # Without damping, rounding along a flat direction would throw off the step in all the others.
+    # Along a ray, the Newton step of an objective of the direction alone would only double x.
+    damping += radial_axis(here, start, balance.scale)
     newton = balance.solve(
         lambda v: product(v) + damping * scale * (scale * v),
         -here.grad / scale,
