@@ -7,8 +7,8 @@ import pytest
 import jax_accel as ja
 
 
-def quotient(v, diagonal):
-    return v @ (diagonal * v) / (v @ v)
+def quotient(v, matrix):
+    return v @ matrix @ v / (v @ v)
 
 
 @pytest.mark.parametrize(
@@ -16,10 +16,43 @@ def quotient(v, diagonal):
 )
 def test_a_rayleigh_quotient_is_minimised_on_an_axis(size, dtype):
     for start in np.random.default_rng(0).normal(size=(30, size)).astype(dtype):
-        result = ja.minimize(quotient, start, np.arange(1, size + 1, dtype=dtype))
+        result = ja.minimize(quotient, start, np.diag(np.arange(1, size + 1, dtype=dtype)))
 
         assert result.success
         assert np.abs(result.x[1:] / result.x[0]).max() < np.finfo(dtype).eps ** 0.5
+
+
+def test_a_rayleigh_quotient_is_minimised_near_an_axis():
+    rng, successes = np.random.default_rng(0), 0
+    for coupling in np.geomspace(1e-6, 1e-3, 60):
+        noise = coupling * rng.normal(size=(3, 3))
+        matrix = np.float32(np.diag([1, 2, 3]) + noise + noise.T)
+
+        result = ja.minimize(quotient, np.float32(rng.normal(size=3)), matrix)
+
+        assert result.fun == pytest.approx(np.linalg.eigvalsh(matrix)[0], rel=1e-6)
+        successes += result.success
+    assert successes >= 48
+
+
+@pytest.mark.thorough
+def test_a_ratio_that_runs_to_infinity_seldom_passes_for_a_direction():
+    def bradley_terry(strengths, wins):
+        return -jnp.sum(wins * jnp.log(strengths[:, None] / (strengths[:, None] + strengths)))
+
+    wins = np.random.default_rng(0).integers(1, 6, (50, 6, 6)) * (1 - np.eye(6))
+    wins[:, :, 0] = 0  # the first player is unbeaten
+
+    assert sum(ja.minimize(bradley_terry, np.ones(6), table).success for table in wins) <= 6
+
+
+@pytest.mark.thorough
+def test_a_robust_smoother_far_from_the_origin_succeeds():
+    def loss(x, series):
+        return jnp.sum(jnp.hypot(x - series, 1) - 1) + 1600 * jnp.sum(jnp.diff(x, 2) ** 2)
+
+    for series in np.float32(1000 + np.random.default_rng(0).normal(size=(10, 40)).cumsum(1)):
+        assert ja.minimize(loss, series, series).success
 
 
 def test_a_polynomial_fit_in_float32_succeeds_only_near_its_minimum():
