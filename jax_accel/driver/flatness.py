@@ -94,7 +94,7 @@ def is_scale_invariant(
     blur = jnp.clip((start.value - here.value) / 1000, 0, blur)
     level = jnp.abs(shrunk.value - here.value) <= 2 * noise.value + blur
     level &= jnp.abs(dot(shrunk.grad, factor * moving)) <= 16 * error + blur
-    # Variables that are dwarfed by another may be on a tail of their ratio, which shrinking follows.
+    # Variables that another dwarfs may be on a tail of their ratio, which shrinking follows.
     dwarfed = 1e4 * largest(moving) < largest(here.x)
     level &= ~dwarfed | _cancel(jnp.where(among, start.grad * start.x, 0))
     # Where the variables have no effect at all, the origin may just lie on the tail as well.
