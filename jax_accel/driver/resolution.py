@@ -40,5 +40,6 @@ def is_drowned(local: Local, newton: Stationarity, start: Point) -> Array:
     travelled = largest((here.x - start.x) / newton.unit) > 0.01
     narrow = travelled & some(rounding.unmodelled) & (newton.noise > values)
     visible = default_tolerance(size) * jnp.abs(here.value) + 16 * epsilon(size) * values
-    coarse = some(size > 4 * jnp.abs(here.x)) & (newton.decrement > visible + 16 * rounding.value)
+    coarse = some(size > 4 * jnp.abs(here.x)) & ~newton.within_tol
+    coarse &= newton.decrement > visible + 16 * rounding.value
     return (cancelled | narrow | coarse) & (values > 0)

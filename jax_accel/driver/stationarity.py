@@ -39,6 +39,7 @@ class Stationarity(NamedTuple):
 
     Attributes:
         holds: the point is stationary.
+        within_tol: that needed no allowance for rounding.
         step: the Newton step, cut to `unit`.
         long: the entries of the step that change more than half of their variable's digits.
         unit: each variable's size, or that of its start, or 1 if those are smaller.
@@ -54,6 +55,7 @@ class Stationarity(NamedTuple):
     """
 
     holds: Array
+    within_tol: Array
     step: Array
     long: Array
     unit: Array
@@ -217,6 +219,7 @@ def stationarity(
     counts = counts.plus(Counts(suspect, products=suspect))
     return Stationarity(
         holds,
+        within_tol,
         step,
         long,
         unit,
