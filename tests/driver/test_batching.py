@@ -35,6 +35,7 @@ def test_lanes_with_much_data_of_their_own_get_narrower_chunks():
     assert 8 <= width(128, 2**15, 0) <= 16
 
 
+@pytest.mark.thorough
 def test_a_solve_in_chunks_has_each_lanes_answer_and_derivative(monkeypatch):
     # The suite has two devices, which turns chunks off.
     monkeypatch.setattr(setup, "lanes_per_chunk", lambda *_: 2)

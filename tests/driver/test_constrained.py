@@ -192,6 +192,7 @@ def test_gap_bounds_the_error_and_derivatives_follow_the_face_of_the_simplex():
     assert rough.fun - exact.fun <= rough.gap + 1e-15
 
 
+@pytest.mark.thorough
 def test_a_large_problem_is_solved_and_differentiated_without_a_matrix():
     signal = np.sin(np.linspace(0, 20, 1100))
 

@@ -140,6 +140,7 @@ def test_a_repeated_eigenvalue_gives_no_wrong_derivative():
     assert np.isnan(errors).sum() <= 12
 
 
+@pytest.mark.thorough
 def test_a_prediction_from_redundant_unscaled_features_has_its_derivative_in_float32():
     def loss(x, weights, features, targets):
         return weights @ (features @ x - targets) ** 2

@@ -144,6 +144,7 @@ def runaway_fit(p, index, times, target):
 
 
 @pytest.mark.parametrize("name", RUNAWAY_FITS)
+@pytest.mark.thorough
 def test_a_fit_that_improves_for_ever_is_no_success(name):
     args = np.int32(list(RUNAWAY_FITS).index(name)), *np.float32([TIMES, RUNAWAY_FITS[name][1]])
     for start in np.random.default_rng(0).uniform(0.5, 3, (60, 3)):

@@ -79,6 +79,7 @@ def test_equinox_and_flax_parameters_are_fitted_and_their_settings_kept():
     np.testing.assert_allclose(result.x[1]["params"]["kernel"][:, 0], expected, rtol=1e-10)
 
 
+@pytest.mark.thorough
 def test_sparse_data_in_args():
     dense = rng.normal(size=(3000, 40)) * (rng.random((3000, 40)) < 0.1) * np.geomspace(1, 30, 40)
     targets = rng.normal(size=3000)

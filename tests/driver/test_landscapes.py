@@ -13,7 +13,9 @@ from tests.problems import both_dtypes
 # Newton steps and a dense audit; secant steps and a dense audit; no matrix at all.
 SETTINGS = [(2, np.float32), (2, np.float64), (40, np.float32), (600, np.float64)]
 every_setting = pytest.mark.parametrize(
-    ("size", "dtype"), SETTINGS, ids=[f"{size}-{dtype.__name__}" for size, dtype in SETTINGS]
+    ("size", "dtype"),
+    [pytest.param(*pair, marks=pytest.mark.thorough if pair[0] == 40 else ()) for pair in SETTINGS],
+    ids=[f"{size}-{dtype.__name__}" for size, dtype in SETTINGS],
 )
 DISGUISES = [{}, {"scale": 1e-8}, {"scale": 1e8}, {"offset": 1e6}, {"offset": 1e8}]
 
@@ -106,6 +108,7 @@ def test_nonfinite_input_fails_at_once(trouble):
     assert "NaN or infinite" in result.message
 
 
+@pytest.mark.thorough
 def test_sharp_bends_are_found_when_an_offset_hides_every_change_in_value():
     for seed in range(40):
         rng = np.random.default_rng(seed)
@@ -118,6 +121,7 @@ def test_sharp_bends_are_found_when_an_offset_hides_every_change_in_value():
 
 
 @pytest.mark.parametrize(("size", "dtype", "seed"), [(40, np.float32, 9), (600, np.float64, 13)])
+@pytest.mark.thorough
 def test_one_variable_among_many_is_not_left_at_an_inflection(size, dtype, seed):
     rng = np.random.default_rng(1000 + seed)
     disguise = {

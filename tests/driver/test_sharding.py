@@ -81,6 +81,7 @@ def test_batches_and_steps_by_hand_trace_on_an_explicit_mesh():
         assert jax.eval_shape(by_hand, features).shape == (100, 3)
 
 
+@pytest.mark.thorough
 def test_sharded_data_is_never_gathered():
     mesh = jax.make_mesh((2,), ("d",), (AxisType.Auto,), devices=jax.devices("cpu"))
     features = jax.ShapeDtypeStruct((5002, 70), float, sharding=NamedSharding(mesh, P("d")))

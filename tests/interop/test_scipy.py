@@ -44,6 +44,7 @@ def test_passes_args_to_compiled_functions():
 
 @pytest.mark.parametrize("bounds", [[(None, 0.5), (0, None), (0.3, 0.3)], optimize.Bounds(0, 0.5)])
 @pytest.mark.parametrize("jac", [None, rosen_der])
+@pytest.mark.thorough
 def test_never_evaluates_outside_the_bounds(bounds, jac):
     seen = []
 

@@ -73,6 +73,7 @@ def test_every_method_has_the_same_iterates_in_optax_and_in_a_mapped_minimize(
     assert np.all(result.fun < result.trace.fun[:, 0])
 
 
+@pytest.mark.thorough
 def test_default_with_secant_memory_has_the_same_iterates_in_optax():
     problem = worst_case(4, size=90)
 
