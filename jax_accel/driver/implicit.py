@@ -45,10 +45,12 @@ def _solve(
     cancelled = largest(jnp.where(rhs == 0, 0, whole - rhs) / scale)
 
     def done(x: Array, residual: Array, blocked: Array | bool = False) -> Array:
-        # So do the products, and `rhs` itself along a flat direction, where `x` would be infinite.
-        # The cap keeps the huge `x` of a singular system from excusing itself.
-        leaked = jnp.minimum(jnp.where(blocked, jnp.inf, 16 * eps * largest(x)), eps**0.5 * size)
-        return largest(residual) <= 4 * eps**0.85 * size + 16 * eps * cancelled + leaked
+        # So do the products. The cap keeps the huge `x` of a singular system from excusing itself.
+        cap = eps**0.5 * size
+        leaked = jnp.minimum(16 * eps * largest(x), cap)
+        allowed = 4 * eps**0.85 * size + 16 * eps * cancelled + leaked
+        # What remains along a flat direction may be the rounding error of `rhs` itself.
+        return largest(residual) <= jnp.where(blocked, jnp.fmax(allowed, cap), allowed)
 
     limit = jnp.where(trusted, min(20 * rhs.size + 20, _MAX_PRODUCTS), 0)
     # Beside a valley of minimisers, the curvature along it has either sign.
