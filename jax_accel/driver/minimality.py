@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_accel.branching import select, when
-from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged, radial_axis
+from jax_accel.driver.flatness import has_outrun, is_scale_invariant, is_wedged
 from jax_accel.driver.lines import choose_lines
 from jax_accel.driver.local import Local
 from jax_accel.driver.resolution import is_drowned, is_plunging
@@ -65,7 +65,7 @@ def look_around(
     # Variables that lose their curvature, as at the minimum of x⁴, also arrive late for no gain.
     creeping = crept & (some(doubt.direction != 0) | every(second == 0))
     suspect = line.asymptote | creeping
-    radial = surveyed & some(radial_axis(here, start, balance.scale))
+    radial = surveyed & newton.radial
     tested = suspect | radial
     invariant = when(
         tested, lambda _: is_scale_invariant(chart, first, start, noise, radial), tested

@@ -46,6 +46,7 @@ class Stationarity(NamedTuple):
         helps: `better`, which the step leads to, is worth going to.
         final: the step to `better` is so short and exact that another would only follow rounding.
         cleared: the point with some variables at exactly 0.
+        radial: the point lies near an axis, and the objective may depend on its direction alone.
         concave: the step met negative curvature, so its length means nothing.
         warped: curvature along the step is slight, or changes within the distance that rounding
             leaves open.
@@ -63,6 +64,7 @@ class Stationarity(NamedTuple):
     better: Point
     final: Array
     cleared: Cleared
+    radial: Array
     concave: Array
     warped: Array
     decrement: Array
@@ -133,7 +135,8 @@ def stationarity(
 
     # Without damping, rounding along a flat direction would throw off the step in all the others.
     # Along a ray, the Newton step of an objective of the direction alone would only double x.
-    damping += radial_axis(here, start, balance.scale)
+    axis = radial_axis(here, start, balance.scale)
+    damping += axis
     newton = balance.solve(
         lambda v: product(v) + damping * scale * (scale * v),
         -here.grad / scale,
@@ -227,6 +230,7 @@ def stationarity(
         better,
         final,
         clearing.judge(start, here, cleared, noise),
+        some(axis),
         newton.blocked,
         warped,
         decrement,
